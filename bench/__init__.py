@@ -1,0 +1,1 @@
+"""Races each stage of fastcdfg against its fastest peer."""

@@ -1,0 +1,3 @@
+from fastcdfg.cli import main
+
+main()

@@ -1,0 +1,32 @@
+"""The command line: a thin layer over the Python interface.
+
+Commands import the numerical modules inside their bodies, so that `--help` stays quick.
+"""
+
+import logging
+import sys
+
+import typer
+
+from fastcdfg.errors import InputError
+
+app = typer.Typer(
+    help="Find anomalies in surveillance video, and measure how well one camera's model serves another.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    """Run a command. What the user can put right ends in one line on standard error, and status 1."""
+    log = logging.getLogger("fastcdfg")
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+    try:
+        app(prog_name="fastcdfg")
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")

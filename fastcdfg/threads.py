@@ -1,0 +1,32 @@
+"""One thread count for BLAS, Numba and the backbone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numba
+from threadpoolctl import threadpool_limits
+
+from fastcdfg.errors import InputError
+
+
+def thread_count(requested: int | None) -> int:
+    """The requested count, capped at the cores that this process may use; all of those by default."""
+    if requested is not None and requested < 1:
+        raise InputError(f"threads must be at least 1, not {requested}")
+    usable: int = numba.config.NUMBA_NUM_THREADS
+    return min(requested or usable, usable)
+
+
+@contextmanager
+def limited_threads(requested: int | None) -> Iterator[None]:
+    """Hold BLAS and Numba to `requested` threads inside the block; None leaves them as they are."""
+    if requested is None:
+        yield
+        return
+    count, before = thread_count(requested), numba.get_num_threads()
+    numba.set_num_threads(count)
+    try:
+        with threadpool_limits(count):
+            yield
+    finally:
+        numba.set_num_threads(before)

@@ -1,0 +1,1 @@
+"""Numba and CuPy kernels: arrays in, arrays out. Nothing here imports fastcdfg."""
