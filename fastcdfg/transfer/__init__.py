@@ -1,0 +1,1 @@
+"""Projections that carry one camera's vectors into a space shared with another's."""

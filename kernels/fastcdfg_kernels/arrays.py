@@ -1,0 +1,48 @@
+"""The little that array code needs beyond the standard: moving data, and cutting it into blocks."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_cupy_array
+
+Array = Any
+"""A NumPy or CuPy array, or any other that follows the array API standard."""
+
+BLOCK_VALUES = 1 << 22
+
+
+def to_host(array: Array) -> np.ndarray:
+    if isinstance(array, np.ndarray):
+        return array
+    return array.get() if is_cupy_array(array) else np.from_dlpack(array, device="cpu")
+
+
+def beside(reference: Array, values: Any, dtype: Any = None) -> Array:
+    """Host `values` as an array on the device of `reference`."""
+    return array_namespace(reference).asarray(values, dtype=dtype, device=device(reference))
+
+
+def as_double(array: Array) -> Array:
+    xp = array_namespace(array)
+    return xp.astype(array, xp.float64, copy=False)
+
+
+def cast_like(reference: Array, array: Array) -> Array:
+    return array_namespace(array).astype(array, reference.dtype, copy=False)
+
+
+def row_blocks(rows: int, width: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
+    """Slices of about `values` values each, but never so few rows that BLAS slows down."""
+    step = max(256, values // max(width, 1))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def checked_linalg(array: Array) -> AbstractContextManager[Any]:
+    """CuPy ignores the failures of its solvers unless it is told to raise them."""
+    if not is_cupy_array(array):
+        return nullcontext()
+    import cupyx
+
+    return cupyx.errstate(linalg="raise")

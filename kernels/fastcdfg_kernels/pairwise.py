@@ -1,0 +1,116 @@
+"""Distances and RBF kernel values between rows, on any array namespace.
+
+Rows are centred before any product: in float32, a large mean would swamp the distances.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace, device
+from numba import njit
+
+from fastcdfg_kernels.arrays import Array, as_double, cast_like, row_blocks
+
+# Small enough for the second-level cache, so that several passes over a block cost one from memory.
+_CACHED_VALUES = 1 << 17
+
+
+class Centred(NamedTuple):
+    """Rows less a common centre, with their squared lengths."""
+
+    rows: Array
+    squares: Array
+
+    def take(self, indices: Array) -> "Centred":
+        xp = array_namespace(self.rows)
+        return Centred(xp.take(self.rows, indices, axis=0), xp.take(self.squares, indices))
+
+    def part(self, block: slice) -> "Centred":
+        return Centred(self.rows[block, :], self.squares[block])
+
+    @property
+    def total_variance(self) -> float:
+        """The sum of the columns' variances, if the centre is the mean."""
+        return float(array_namespace(self.rows).mean(as_double(self.squares)))
+
+
+def mean_row(parts: Sequence[Array]) -> Array:
+    """The mean of the rows of all the parts, in their type. Rows that are all equal give that row."""
+    xp = array_namespace(*parts)
+    origin = parts[0][0, :]
+    total = sum(
+        as_double(xp.sum(part[block, :] - origin, axis=0))
+        for part in parts
+        for block in row_blocks(*part.shape, _CACHED_VALUES)
+    )
+    return origin + cast_like(origin, total / sum(part.shape[0] for part in parts))
+
+
+def centre_rows(parts: Sequence[Array], centre: Array) -> Centred:
+    """Stack the parts less `centre`, with no second copy."""
+    xp = array_namespace(centre)
+    count = sum(part.shape[0] for part in parts)
+    rows = xp.empty((count, centre.shape[0]), dtype=centre.dtype, device=device(centre))
+    start = 0
+    for part in parts:
+        rows[start : start + part.shape[0], :] = cast_like(centre, part)
+        start += part.shape[0]
+    rows -= centre
+    return Centred(rows, xp.vecdot(rows, rows))
+
+
+def rbf(left: Centred, right: Centred, gamma: float) -> Array:
+    """exp(-gamma * |l - r|²) for every pair of rows."""
+    xp = array_namespace(left.rows)
+    exponents = left.rows @ right.rows.T
+    exponents *= 2.0
+    exponents -= left.squares[:, None]
+    exponents -= right.squares
+    exponents *= gamma
+    # Rounding can leave a distance below zero, and subnormal results would slow every later product.
+    return xp.exp(xp.clip(exponents, -60.0, 0.0))
+
+
+def log_rbf_sum(rows: Centred, anchors: Centred, log_weights: Array, gamma: float) -> Array:
+    """log Σ weight · exp(-gamma |row - anchor|²) in float64, which does not underflow for far rows."""
+    xp = array_namespace(rows.rows)
+    exponents = (rows.rows * (2.0 * gamma)) @ anchors.rows.T
+    offsets = cast_like(exponents, log_weights - gamma * as_double(anchors.squares))
+    if isinstance(exponents, np.ndarray):
+        logs = _log_sum_exp(exponents, offsets)
+    else:
+        exponents += offsets
+        largest = xp.max(exponents, axis=1)
+        logs = as_double(largest) + xp.log(
+            xp.sum(xp.exp(exponents - largest[:, None]), axis=1, dtype=xp.float64)
+        )
+    return logs - gamma * as_double(rows.squares)
+
+
+@njit(forceinline=True, fastmath={"contract"})
+def _exp_of_negative(value: np.float32) -> np.float32:
+    """A float32 exponential that LLVM can vectorize, as it cannot the C library's."""
+    value = max(value, np.float32(-80))
+    power = np.floor(value * np.float32(1 / np.log(2)) + np.float32(0.5))
+    # log(2) in two parts, the first of which multiplies exactly.
+    rest = value - power * np.float32(0.6875) - power * np.float32(np.log(2) - 0.6875)
+    series = np.float32(1 / 5040)
+    for factorial in (720, 120, 24, 6, 2, 1, 1):
+        series = series * rest + np.float32(1 / factorial)
+    return series * np.int32((np.int32(power) + 127) << 23).view(np.float32)
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "nnan"}, error_model="numpy")
+def _log_sum_exp(exponents: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    logs = np.empty(len(exponents))
+    for index, row in enumerate(exponents):
+        largest = row[0] + offsets[0]
+        for column in range(len(row)):
+            value = row[column] + offsets[column]
+            largest = value if value > largest else largest
+        total = 0.0
+        for column in range(len(row)):
+            total += _exp_of_negative(np.float32(row[column] + offsets[column] - largest))
+        logs[index] = largest + np.log(total)
+    return logs
