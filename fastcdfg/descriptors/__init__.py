@@ -1,0 +1,38 @@
+"""Descriptors turn frames into arrays. They are never fitted, so what they compute can be cached."""
+
+import os
+from pathlib import Path
+
+from fastcdfg.descriptors.base import Descriptor
+from fastcdfg.descriptors.weights import VGG_LAYERS
+from fastcdfg.errors import InputError
+from fastcdfg.files import StrPath
+from fastcdfg.settings import PRECISIONS, choice
+
+__all__ = ["Descriptor", "needs_onnx", "open_descriptor"]
+
+
+def needs_onnx(name: StrPath) -> bool:
+    """Whether the descriptor is a network, which on a GPU runs through ONNX Runtime."""
+    return os.fspath(name).lower() in VGG_LAYERS or Path(name).suffix.lower() == ".onnx"
+
+
+def open_descriptor(
+    name: StrPath,
+    *,
+    device: str = "cpu",
+    precision: str = "auto",
+    threads: int | None = None,
+    weights: StrPath | None = None,
+) -> Descriptor:
+    """A descriptor by its name or the path of its ONNX file, for a device that `choose_device` gave."""
+    precision = choice("precision", precision, PRECISIONS)
+    if not needs_onnx(name):
+        raise InputError(
+            f"descriptor must be vgg19, vgg16 or the path of an .onnx file, not {os.fspath(name)!r}"
+        )
+    from fastcdfg.descriptors.network import OnnxDescriptor, VggDescriptor
+
+    if os.fspath(name).lower() in VGG_LAYERS:
+        return VggDescriptor(os.fspath(name).lower(), weights, device, precision, threads)
+    return OnnxDescriptor(Path(name), device, precision, threads)

@@ -1,0 +1,82 @@
+"""VGG on the CPU with a quarter of the multiplications, and those in 16-bit integers."""
+
+import threading
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcdfg.descriptors.weights import DEVIATION, MEAN, SIDE, Layer
+from fastcdfg_kernels.dense import BLOCK_ROWS, PackedWeights, dense_relu, pack_weights
+from fastcdfg_kernels.winograd import Workspace, convolve, convolve_grey, pack_filters
+
+# Larger maps go a frame at a time, to stay in cache. From here on a whole batch shares each reading of the weights.
+_BATCHED_SIDE = 28
+
+
+class _Packed(NamedTuple):
+    weights: PackedWeights
+    bias: np.ndarray
+    pool: bool
+
+
+class Int16Vgg:
+    """Each thread takes batches of its own. A frame's features depend neither on its batch nor on the threads."""
+
+    batch_size = 2 * BLOCK_ROWS
+
+    def __init__(self, layers: Iterable[Layer], threads: int) -> None:
+        self.workers = threads
+        self._local = threading.local()
+        self._per_frame: list[_Packed] = []
+        self._per_batch: list[_Packed] = []
+        self._dense: list[_Packed] = []
+        remaining, side = iter(layers), SIDE
+        self._grey_filters, self._grey_bias = _fold_colours(next(remaining))
+        for weight, bias, pool in remaining:
+            if weight.ndim == 2:
+                self._dense.append(_Packed(pack_weights(weight[None]), bias, pool))
+                continue
+            group = self._per_frame if side > _BATCHED_SIDE else self._per_batch
+            group.append(_Packed(pack_filters(weight), bias, pool))
+            side //= 2 if pool else 1
+
+    def run(self, frames: np.ndarray) -> np.ndarray:
+        """fc7 for grey frames of shape (batch, 224, 224)."""
+        if not hasattr(self._local, "space"):
+            self._local.space = Workspace()
+        space = self._local.space
+        padded = np.zeros((SIDE + 2, SIDE + 2), np.float32)
+        maps = space.array(
+            "batch", (len(frames), _BATCHED_SIDE, _BATCHED_SIDE, len(self._per_frame[-1].bias))
+        )
+        for index, frame in enumerate(frames):
+            padded[1:-1, 1:-1] = frame
+            first = space.array("odd", (1, SIDE, SIDE, self._grey_bias.shape[2]))
+            convolve_grey(padded, self._grey_filters, self._grey_bias, first[0])
+            maps[index] = _convolve_all(first, self._per_frame, space)[0]
+        rows = _convolve_all(maps, self._per_batch, space).transpose(0, 3, 1, 2).reshape(len(frames), -1)
+        for layer in self._dense:
+            rows = dense_relu(rows, layer.weights, layer.bias)
+        return rows
+
+
+def _convolve_all(maps: np.ndarray, layers: list[_Packed], space: Workspace) -> np.ndarray:
+    for number, (filters, bias, pool) in enumerate(layers):
+        side = maps.shape[1] // (2 if pool else 1)
+        out = space.array("odd" if number % 2 else "even", (len(maps), side, side, len(bias)))
+        convolve(maps, filters, bias, pool, out, space)
+        maps = out
+    return maps
+
+
+def _fold_colours(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+    """The first layer and the normalization as one filter on grey bytes.
+
+    The padding is zero after normalization, so the mean's share of the bias differs along the border.
+    """
+    weight = layer.weight / np.array(DEVIATION)[:, None, None]
+    filters = weight.sum(axis=1).transpose(1, 2, 0) / 255
+    taps_inside = np.array([[0, 1, 1], [1, 1, 1], [1, 1, 0]])
+    bias = layer.bias - np.einsum("kcyx,c,ay,bx->abk", weight, MEAN, taps_inside, taps_inside)
+    return np.ascontiguousarray(filters, np.float32), np.ascontiguousarray(bias, np.float32)

@@ -1,0 +1,186 @@
+"""Descriptors that are image networks: a vector for each frame, from that frame alone."""
+
+import platform
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Protocol
+
+import cv2
+import numpy as np
+
+from fastcdfg.cache import cached_network, content_key
+from fastcdfg.descriptors.base import Descriptor
+from fastcdfg.descriptors.session import OnnxNetwork
+from fastcdfg.descriptors.weights import SIDE, locate_weights, read_layers
+from fastcdfg.errors import InputError
+from fastcdfg.files import StrPath, file_digest
+from fastcdfg.frames import Clip
+from fastcdfg.threads import thread_count
+from fastcdfg_kernels.arrays import Array
+from fastcdfg_kernels.simd import CPU_FEATURES
+
+REVISION = 1
+"""Raise this with any change to the preprocessing or the arithmetic, so that no cache is served stale."""
+
+_LACKS_VNNI = platform.machine().lower() in ("x86_64", "amd64") and not CPU_FEATURES & {
+    "avx512vnni",
+    "avxvnni",
+}
+
+
+class Engine(Protocol):
+    batch_size: int
+    workers: int
+
+    def run(self, frames: np.ndarray) -> Array: ...
+
+
+class NetworkDescriptor(Descriptor):
+    """The network is loaded only when a frame needs it, so that cached features cost nothing."""
+
+    def __init__(self, name: str, source: Path, device: str, precision: str, threads: int | None) -> None:
+        if device == "cuda" and precision in ("int8", "int16"):
+            raise InputError(f"precision {precision} runs on the CPU only; use --device cpu, or fp16")
+        if device == "cpu" and precision == "fp16":
+            raise InputError("precision fp16 needs --device cuda; on the CPU, use auto, fp32 or int8")
+        self.name, self.source, self.device, self.precision = name, source, device, precision
+        self._threads = thread_count(threads)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "engine"}
+
+    @cached_property
+    def digest(self) -> str:
+        return file_digest(self.source)
+
+    def identity(self, clip: Clip | None = None) -> object:
+        return REVISION, self.digest, self.precision, self.precision == "int8" and _LACKS_VNNI
+
+    @abstractmethod
+    def fp32_file(self) -> Path: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> tuple[int, int]:
+        """The width and height of the input."""
+
+    @cached_property
+    def engine(self) -> Engine:
+        return self._load()
+
+    def _load(self) -> Engine:
+        path = (
+            self.fp32_file()
+            if self.precision == "fp32"
+            else cached_network(content_key(self.identity()), self._convert)
+        )
+        return OnnxNetwork(path, self.device, self._threads, allow_tf32=self.precision != "fp32")
+
+    def _convert(self, out: Path) -> None:
+        from fastcdfg.descriptors.convert import write_fp16, write_int8
+
+        source = self.fp32_file()
+        if self.precision == "fp16":
+            write_fp16(source, out)
+        else:
+            write_int8(source, out, OnnxNetwork(source, "cpu", self._threads).input, seven_bits=_LACKS_VNNI)
+
+    def shrink(self, frame: np.ndarray) -> np.ndarray:
+        """The paper's resizing: straight to the input's size, with no crop."""
+        return cv2.resize(frame, self.size, interpolation=cv2.INTER_LINEAR)
+
+    def describe(self, clips: Sequence[Clip]) -> Iterator[tuple[int, Array]]:
+        """This thread decodes while others run the network. Batches span clips, so no worker waits at an end."""
+        engine = self.engine
+        frames = ((index, self.shrink(frame)) for index, clip in enumerate(clips) for frame in clip.frames())
+        # A short job is shared out as well.
+        size = max(1, min(engine.batch_size, -(-sum(clip.length for clip in clips) // engine.workers)))
+        running: deque[tuple[tuple[int, ...], Future[Array]]] = deque()
+        pool = ThreadPoolExecutor(engine.workers)
+        try:
+            while batch := list(islice(frames, size)):
+                owners, images = zip(*batch, strict=True)
+                running.append((owners, pool.submit(engine.run, np.stack(images))))
+                if len(running) > 2 * engine.workers:
+                    yield from _by_clip(*running.popleft())
+            while running:
+                yield from _by_clip(*running.popleft())
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _by_clip(owners: Sequence[int], result: Future[Array]) -> Iterator[tuple[int, Array]]:
+    rows, start = result.result(), 0
+    for owner, run in groupby(owners):
+        count = len(list(run))
+        yield owner, rows[start : start + count]
+        start += count
+
+
+class VggDescriptor(NetworkDescriptor):
+    size = SIDE, SIDE
+
+    def __init__(
+        self, name: str, weights: StrPath | None, device: str, precision: str, threads: int | None
+    ) -> None:
+        if precision == "auto":
+            precision = "fp16" if device == "cuda" else "int16"
+        super().__init__(name, locate_weights(name, weights), device, precision, threads)
+
+    def fp32_file(self) -> Path:
+        def build(out: Path) -> None:
+            from fastcdfg.descriptors.graph import vgg_graph
+
+            out.write_bytes(vgg_graph(read_layers(self.name, self.source)).SerializeToString())
+
+        return cached_network(content_key(REVISION, self.digest, "fp32"), build)
+
+    def _load(self) -> Engine:
+        if self.precision != "int16":
+            return super()._load()
+        from fastcdfg.descriptors.int16 import Int16Vgg
+
+        return Int16Vgg(read_layers(self.name, self.source), self._threads)
+
+
+class OnnxDescriptor(NetworkDescriptor):
+    """A user's own network. Nothing is known of how it bears rounding, so `auto` runs it as it is."""
+
+    def __init__(self, path: Path, device: str, precision: str, threads: int | None) -> None:
+        if not path.is_file():
+            raise InputError(f"{path}: no such ONNX file")
+        if precision == "int16":
+            raise InputError(f"{path}: precision int16 is for vgg19 and vgg16 only")
+        super().__init__(str(path), path, device, "fp32" if precision == "auto" else precision, threads)
+
+    @cached_property
+    def digest(self) -> str:
+        """Large networks keep their weights in files beside the graph, and those count too."""
+        import onnx
+        from google.protobuf.message import DecodeError
+
+        try:
+            graph = onnx.load(self.source, format="protobuf", load_external_data=False).graph
+        except DecodeError as error:
+            raise InputError(f"{self.source}: not an ONNX file, or one that was cut short") from error
+        tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
+        beside = {
+            entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"
+        }
+        files = [self.source, *(self.source.parent / name for name in sorted(beside))]
+        if missing := [file for file in files if not file.is_file()]:
+            raise InputError(f"{missing[0]}: this file of the network's weights is missing")
+        return content_key([file_digest(file) for file in files])
+
+    def fp32_file(self) -> Path:
+        return self.source
+
+    @property
+    def size(self) -> tuple[int, int]:
+        assert isinstance(self.engine, OnnxNetwork)
+        return self.engine.input.width, self.engine.input.height

@@ -1,0 +1,137 @@
+"""Running an image network on ONNX Runtime."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcdfg.descriptors.weights import DEVIATION, MEAN, SIDE
+from fastcdfg.devices import CUDA_PROVIDER, onnx_runtime, to_device
+from fastcdfg.errors import InputError
+from fastcdfg.frames.clip import check_frame_size
+from fastcdfg_kernels.arrays import Array, beside
+
+
+class ImageInput(NamedTuple):
+    """What a network expects: float32 (batch, channels, height, width), normalized from the range 0 to 1."""
+
+    name: str
+    batch: int | None
+    height: int
+    width: int
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    def normalize(self, frames: Array) -> Array:
+        """The network's input for grey frames of bytes, on their device."""
+        scale, shift = 1 / (255 * self.deviation), self.mean / self.deviation
+        scale, shift = (beside(frames, part[:, None, None], np.float32) for part in (scale, shift))
+        return frames[:, None] * scale - shift
+
+
+class OnnxNetwork:
+    workers = 1
+
+    def __init__(self, path: Path, device: str, threads: int, *, allow_tf32: bool = False) -> None:
+        self._path, self._device = path, device
+        self._session = _open_session(path, device, threads, allow_tf32)
+        self.input = _image_input(path, self._session)
+        self._output = self._session.get_outputs()[0].name
+        self.batch_size = self.input.batch or (64 if device == "cuda" else 16)
+        self._row_shape: tuple[int, ...] | None = None
+
+    def run(self, frames: np.ndarray) -> Array:
+        """The first output, flattened, for grey frames of the input's size. It stays on the device."""
+        count = len(frames)
+        # cuDNN tunes itself again for each new shape, so a GPU's batches are all made the same.
+        if self.input.batch or self._device == "cuda":
+            frames = np.pad(frames, [(0, self.batch_size - count), (0, 0), (0, 0)], mode="edge")
+        if self._device == "cuda":
+            return self._run_bound(frames).reshape(len(frames), -1)[:count]
+        return self._run_unbound(frames).reshape(len(frames), -1)[:count].astype(np.float32, copy=False)
+
+    def _run_unbound(self, frames: np.ndarray) -> np.ndarray:
+        try:
+            rows = self._session.run([self._output], {self.input.name: self.input.normalize(frames)})[0]
+        except Exception as error:  # ONNX Runtime's errors have no common base.
+            raise InputError(f"{self._path}: the network failed to run ({_one_line(error)})") from error
+        if np.shape(rows)[:1] != (len(frames),) or not rows.size:
+            raise InputError(f"{self._path}: the first output must have a row for each image")
+        return rows
+
+    def _run_bound(self, frames: np.ndarray) -> Array:
+        import cupy
+
+        if self._row_shape is None:
+            # A graph need not declare its output's shape, so one plain run finds it.
+            self._row_shape = self._run_unbound(frames).shape[1:]
+        images = cupy.ascontiguousarray(self.input.normalize(to_device(frames, "cuda")))
+        rows = cupy.empty((len(frames), *self._row_shape), cupy.float32)
+        binding = self._session.io_binding()
+        binding.bind_input(
+            self.input.name, "cuda", images.device.id, np.float32, images.shape, images.data.ptr
+        )
+        binding.bind_output(self._output, "cuda", rows.device.id, np.float32, rows.shape, rows.data.ptr)
+        # The two libraries work on different streams.
+        cupy.cuda.get_current_stream().synchronize()
+        self._session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return rows
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())[-160:]
+
+
+def _open_session(path: Path, device: str, threads: int, allow_tf32: bool) -> Any:
+    runtime = onnx_runtime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    # A spinning worker would take its core from the decoder.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    provider = (CUDA_PROVIDER, {"use_tf32": int(allow_tf32)}) if device == "cuda" else "CPUExecutionProvider"
+    try:
+        session = runtime.InferenceSession(path, options, providers=[provider], enable_fallback=False)
+    except Exception as error:
+        raise InputError(
+            f"{path}: ONNX Runtime cannot load this file on {device} ({_one_line(error)})"
+        ) from error
+    if device == "cuda" and CUDA_PROVIDER not in session.get_providers():
+        raise InputError(
+            "ONNX Runtime could not start its CUDA provider; see docs/gpu.md, or use --device cpu"
+        )
+    return session
+
+
+def _image_input(path: Path, session: Any) -> ImageInput:
+    inputs = session.get_inputs()
+    shape = (
+        [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape] if inputs else []
+    )
+    if (
+        len(inputs) != 1
+        or inputs[0].type != "tensor(float)"
+        or len(shape) != 4
+        or shape[1] not in (1, 3, None)
+    ):
+        raise InputError(
+            f"{path}: the network must take one float32 input of shape (batch, 1 or 3, height, width)"
+        )
+    channels, height, width = shape[1] or 3, shape[2] or SIDE, shape[3] or SIDE
+    check_frame_size(path, width, height)
+    metadata = session.get_modelmeta().custom_metadata_map
+    defaults = {"mean": MEAN, "std": DEVIATION} if channels == 3 else {"mean": 0.0, "std": 1.0}
+    try:
+        mean, deviation = (
+            np.broadcast_to(
+                np.array(json.loads(metadata[key]) if key in metadata else default, float), channels
+            )
+            for key, default in defaults.items()
+        )
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{path}: the metadata mean and std must each be a list of {channels} numbers"
+        ) from error
+    return ImageInput(inputs[0].name, shape[0], height, width, mean, deviation)

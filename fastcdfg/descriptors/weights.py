@@ -1,0 +1,110 @@
+"""VGG's architecture, and its weights from the Hugging Face hub or a safetensors file."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from fastcdfg.errors import InputError
+from fastcdfg.files import StrPath
+
+log = logging.getLogger("fastcdfg")
+
+VGG_LAYERS = {"vgg19": (2, 2, 4, 4, 4), "vgg16": (2, 2, 3, 3, 3)}
+"""How many convolutions stand before each pooling."""
+
+SIDE, WIDTH = 224, 4096
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_CHANNELS = (64, 128, 256, 512, 512)
+_HUB_FILE = "model.safetensors"
+
+
+class LayerSpec(NamedTuple):
+    keys: tuple[str, ...]  # torchvision's name, then timm's if it differs
+    shape: tuple[int, ...]  # (outputs, inputs, 3, 3) or (outputs, inputs)
+    pool: bool = False
+
+
+class Layer(NamedTuple):
+    weight: np.ndarray
+    bias: np.ndarray
+    pool: bool
+
+
+def layer_specs(name: str) -> Iterator[LayerSpec]:
+    """The layers up to fc7."""
+    index, inputs = 0, 3
+    for count, outputs in zip(VGG_LAYERS[name], _CHANNELS, strict=True):
+        for place in range(1, count + 1):
+            yield LayerSpec((f"features.{index}",), (outputs, inputs, 3, 3), place == count)
+            index, inputs = index + (3 if place == count else 2), outputs
+    yield LayerSpec(("classifier.0", "pre_logits.fc1"), (WIDTH, inputs * 7 * 7))
+    yield LayerSpec(("classifier.3", "pre_logits.fc2"), (WIDTH, WIDTH))
+
+
+def locate_weights(name: str, weights: StrPath | None) -> Path:
+    """The user's file, or else the hub's, which is downloaded once. Its layers are checked, but not read."""
+    path = Path(weights) if weights else _from_hub(name)
+    if not path.is_file():
+        raise InputError(f"{path}: no such weights file")
+    _layer_keys(name, path)
+    return path
+
+
+def read_layers(name: str, path: Path) -> Iterator[Layer]:
+    """The layers in float32, one at a time."""
+    keys = _layer_keys(name, path)
+    with safe_open(path, "numpy") as tensors:
+        for key, spec in zip(keys, layer_specs(name), strict=True):
+            weight, bias = (
+                tensors.get_tensor(f"{key}.{part}").astype(np.float32, copy=False)
+                for part in ("weight", "bias")
+            )
+            if not np.isfinite(weight.sum() + bias.sum()):
+                raise InputError(f"{path}: the weights of {key} hold NaN or infinity")
+            yield Layer(weight.reshape(spec.shape), bias, spec.pool)
+
+
+def _layer_keys(name: str, path: Path) -> list[str]:
+    try:
+        with safe_open(path, "numpy") as tensors:
+            slices = {key: tensors.get_slice(key) for key in tensors.keys()}  # noqa: SIM118
+            shapes = {key: tuple(part.get_shape()) for key, part in slices.items()}
+            types = {key: part.get_dtype() for key, part in slices.items()}
+    except SafetensorError as error:
+        raise InputError(
+            f"{path}: not a whole safetensors file; for a torch checkpoint, use `fastcdfg export backbone`"
+        ) from error
+    keys = []
+    for spec in layer_specs(name):
+        key = next((key for key in spec.keys if f"{key}.weight" in shapes), spec.keys[0])
+        found = shapes.get(f"{key}.weight", ())
+        # timm keeps the two dense layers as convolutions.
+        flat = (*found[:1], int(np.prod(found[1:]))) if len(spec.shape) == 2 else found
+        if flat != spec.shape or shapes.get(f"{key}.bias") != spec.shape[:1]:
+            raise InputError(f"{path}: these are not {name} weights ({key} is missing or has another shape)")
+        if other := {types[f"{key}.weight"], types[f"{key}.bias"]} - {"F16", "F32", "F64"}:
+            raise InputError(f"{path}: {key} is stored as {other.pop()}; save the weights as float32")
+        keys.append(key)
+    return keys
+
+
+def _from_hub(name: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository = f"timm/{name}.tv_in1k"
+    if isinstance(known := try_to_load_from_cache(repository, _HUB_FILE), str):
+        return Path(known)
+    log.info("fetching the weights of %s from the Hugging Face hub (about 550 MB, once)", name)
+    try:
+        return Path(hf_hub_download(repository, _HUB_FILE))
+    except Exception as error:  # The hub's client and its transports share no error type.
+        cause = " ".join(str(error.__cause__ or error).split())[:100]
+        other = next(other for other in VGG_LAYERS if other != name)
+        raise InputError(
+            f"the weights of {name} could not be fetched from {repository} ({cause}); pass a safetensors file "
+            f"with --weights, choose --descriptor {other}, or make an .onnx file with `fastcdfg export backbone`"
+        ) from error

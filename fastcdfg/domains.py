@@ -1,0 +1,99 @@
+"""A domain is one camera: normal clips to train on, and labelled clips to test on."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fastcdfg.errors import InputError
+from fastcdfg.files import StrPath
+from fastcdfg.frames.clip import Clip
+from fastcdfg.frames.find import find_clips, require_distinct_names
+from fastcdfg.frames.images import visible_entries
+from fastcdfg.labels import read_labels, require_both_classes
+
+# Fewer identical frames may be chance, such as a black frame at the start of each recording.
+SHARED_FRAMES = 5
+
+
+@dataclass(frozen=True)
+class Domain:
+    name: str
+    train: list[Clip]
+    test: list[Clip]
+    label_path: Path
+
+    def labels(self, lengths: Sequence[int]) -> np.ndarray:
+        """Whether each test frame is anomalous, given how many frames each test clip has."""
+        by_clip = read_labels(self.label_path, {c.name: n for c, n in zip(self.test, lengths, strict=True)})
+        labels = np.concatenate(list(by_clip.values()))
+        require_both_classes(labels, self.label_path)
+        return labels
+
+
+def open_domains(folders: StrPath | Iterable[StrPath], fps: float | None = None) -> list[Domain]:
+    """Open and check the domains in some folders, without decoding a frame.
+
+    A folder that holds domains, as the UCSD archive does, stands for all of them.
+    """
+    paths = (
+        [Path(folders)] if isinstance(folders, str | os.PathLike) else [Path(folder) for folder in folders]
+    )
+    if not paths:
+        raise InputError("no domain was given")
+    domains: dict[str, Domain] = {}
+    for folder in (folder for path in paths for folder in _domain_folders(path)):
+        domain = _open_domain(folder, fps)
+        if domains.setdefault(domain.name, domain) is not domain:
+            raise InputError(f"{folder}: two domains are both named {domain.name}; rename or drop one")
+        domain.labels([clip.length for clip in domain.test])
+    _refuse_test_frames_in_training(list(domains.values()))
+    return list(domains.values())
+
+
+def _named(folder: Path, name: str) -> Path | None:
+    matches = [entry for entry in visible_entries(folder) if entry.name.lower() == name]
+    if len(matches) > 1:
+        raise InputError(f"{folder}: it holds both {matches[0].name} and {matches[1].name}; keep one")
+    return matches[0] if matches else None
+
+
+def _is_domain(folder: Path) -> bool:
+    return folder.is_dir() and bool(_named(folder, "train") or _named(folder, "test"))
+
+
+def _domain_folders(path: Path) -> list[Path]:
+    if not path.is_dir():
+        raise InputError(f"{path}: {'a domain must be a folder' if path.exists() else 'no such folder'}")
+    inner = [entry for entry in visible_entries(path) if _is_domain(entry)]
+    is_whole = _named(path, "train") and _named(path, "test")
+    return [path] if is_whole or not inner else inner
+
+
+def _open_domain(folder: Path, fps: float | None) -> Domain:
+    train, test = _named(folder, "train"), _named(folder, "test")
+    if train is None or test is None:
+        raise InputError(f"{folder}: not a domain, as it has no {'test' if train else 'train'} folder")
+    label_path = _named(folder, "labels.csv") or _named(test, "labels.csv") or test
+    name = Path(os.path.normpath(folder.absolute())).name
+    domain = Domain(name, find_clips(train, fps), find_clips(test, fps), label_path)
+    require_distinct_names(domain.test)
+    for clip in domain.train + domain.test:
+        if clip.length == 0:
+            raise InputError(f"{clip}: the clip is empty")
+    return domain
+
+
+def _refuse_test_frames_in_training(domains: list[Domain]) -> None:
+    """The paper's third condition. It finds copied files; it cannot find frames that were encoded again."""
+    tested = {part: clip for domain in domains for clip in domain.test for part in clip.part_digests}
+    for clip in (clip for domain in domains for clip in domain.train):
+        parts = set(clip.part_digests)
+        shared = parts & tested.keys()
+        if len(shared) >= min(SHARED_FRAMES, len(parts)):
+            raise InputError(
+                f"{clip}: this training clip shares its frames with the test clip {tested[min(shared)]}, "
+                "and no fit may see test frames"
+            )

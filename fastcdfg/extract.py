@@ -1,0 +1,47 @@
+"""Features on their own, for use outside a sweep."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from fastcdfg.descriptors import needs_onnx, open_descriptor
+from fastcdfg.devices import choose_device
+from fastcdfg.errors import InputError
+from fastcdfg.files import StrPath, check_writable, refuse_overwriting
+from fastcdfg.frames import ClipSource, find_clips
+from fastcdfg.store import describe_clips, write_rows
+from fastcdfg_kernels.arrays import row_blocks, to_host
+
+
+def features(
+    clips: ClipSource | Iterable[ClipSource],
+    descriptor: StrPath = "vgg19",
+    *,
+    out: StrPath | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    fps: float | None = None,
+    weights: StrPath | None = None,
+    progress: bool = False,
+) -> np.ndarray:
+    """A row for every frame of the clips, in order.
+
+    With `out`, the rows are streamed to that `.npy` file, and the result is a read-only map of it.
+    """
+    found = find_clips(clips, fps)
+    if out is not None:
+        refuse_overwriting(out, [descriptor, weights, *(file for clip in found for file in clip.files)])
+        check_writable(out)
+    device = choose_device(device, needs_onnx=needs_onnx(descriptor))
+    opened = open_descriptor(descriptor, device=device, precision=precision, threads=threads, weights=weights)
+    described = [to_host(rows) for rows in describe_clips(opened, found, progress=progress)]
+    for clip, rows in zip(found, described, strict=True):
+        if rows.shape[1:] != described[0].shape[1:]:
+            raise InputError(
+                f"{clip}: its features have another shape than those of {found[0]}; run them apart"
+            )
+    if out is None:
+        return np.concatenate(described)
+    write_rows(out, (rows[block] for rows in described for block in row_blocks(len(rows), rows[0].size)))
+    return np.load(out, mmap_mode="r")

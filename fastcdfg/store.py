@@ -1,0 +1,120 @@
+"""Descriptions of clips, computed once and kept in the cache as plain `.npy` files."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from fastcdfg.cache import cache_folder, content_key
+from fastcdfg.descriptors import Descriptor
+from fastcdfg.errors import InputError
+from fastcdfg.files import StrPath, atomic_path, write_text
+from fastcdfg.frames import Clip
+from fastcdfg.progress import Advance, progress_bar
+from fastcdfg_kernels.arrays import Array, to_host
+
+log = logging.getLogger("fastcdfg")
+
+_SHOWN_WARNINGS = 20
+
+
+def feature_key(descriptor: Descriptor, clip: Clip) -> str:
+    return content_key(descriptor.identity(clip), clip.digest)
+
+
+def describe_clips(descriptor: Descriptor, clips: Sequence[Clip], *, progress: bool = False) -> list[Array]:
+    """An array for each clip, mapped from the cache. What a GPU has just computed stays on it instead."""
+    paths = [cache_folder() / "features" / f"{feature_key(descriptor, clip)}.npy" for clip in clips]
+    found = {path: _read(path) for path in paths}
+    missing = {path: clip for path, clip in zip(paths, clips, strict=True) if found[path] is None}
+    if missing:
+        todo, frames = list(missing.items()), sum(clip.length for clip in missing.values())
+        with progress_bar(f"{descriptor.name} ({descriptor.precision})", frames, show=progress) as advance:
+            for index, batches in groupby(descriptor.describe(list(missing.values())), key=itemgetter(0)):
+                path, clip = todo[index]
+                found[path] = _write(path, descriptor, clip, map(itemgetter(1), batches), advance)
+    described = []
+    for clip, path in zip(clips, paths, strict=True):
+        entry = found[path]
+        assert entry is not None
+        described.append(entry[0])
+        report_warnings(clip, entry[1])
+    return described
+
+
+def report_warnings(clip: Clip, warnings: Sequence[str]) -> None:
+    for warning in warnings[:_SHOWN_WARNINGS]:
+        log.warning("warning: %s: %s", clip, warning)
+    if len(warnings) > _SHOWN_WARNINGS:
+        log.warning("warning: %s: and %d more like these", clip, len(warnings) - _SHOWN_WARNINGS)
+
+
+def write_rows(path: StrPath, batches: Iterable[np.ndarray]) -> None:
+    """Join batches into one `.npy` file, without holding more than one of them."""
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        _append_all(file, batches)
+
+
+def _append_all(file: IO[bytes], batches: Iterable[np.ndarray]) -> None:
+    header, count = None, 0
+    for batch in batches:
+        batch = np.ascontiguousarray(batch)
+        if header is None:
+            header = np.lib.format.header_data_from_array_1_0(batch)
+            np.lib.format.write_array_header_1_0(file, header)
+        file.write(batch.data)
+        count += len(batch)
+    assert header is not None
+    # NumPy pads a header so that the first axis can grow in place.
+    file.seek(0)
+    np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *header["shape"][1:])})
+
+
+def _write(
+    path: Path, descriptor: Descriptor, clip: Clip, batches: Iterable[Array], advance: Advance
+) -> tuple[Array, list[str]]:
+    on_device = []
+
+    def checked() -> Iterator[np.ndarray]:
+        done = 0
+        for batch in batches:
+            rows = to_host(batch)
+            if not (finite := np.isfinite(rows).reshape(len(rows), -1).all(axis=1)).all():
+                number = done + int(finite.argmin()) + 1
+                raise InputError(f"{clip}, frame {number}: {descriptor.name} gave NaN or infinite features")
+            if rows is not batch:
+                on_device.append(batch)
+            done += len(rows)
+            advance(len(rows))
+            yield rows
+
+    write_rows(path, checked())
+    note = {
+        "descriptor": descriptor.name,
+        "precision": descriptor.precision,
+        "clip": str(clip),
+        "warnings": clip.warnings,
+    }
+    write_text(path.with_suffix(".json"), json.dumps(note))
+    return array_namespace(*on_device).concat(on_device) if on_device else _map(path), clip.warnings
+
+
+def _map(path: Path) -> np.ndarray:
+    """Small files are read outright, as each mapping holds a file descriptor open."""
+    return np.load(path, mmap_mode="r" if path.stat().st_size > 1 << 24 else None, allow_pickle=False)
+
+
+def _read(path: Path) -> tuple[Array, list[str]] | None:
+    """None for an entry that is missing or broken, which is then computed again."""
+    try:
+        warnings = list(json.loads(path.with_suffix(".json").read_bytes())["warnings"])
+        rows = _map(path)
+        return (rows, warnings) if rows.ndim > 1 and np.isfinite(rows.sum(dtype=np.float32)) else None
+    except (OSError, ValueError, EOFError, LookupError, TypeError):
+        return None
