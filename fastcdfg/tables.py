@@ -70,7 +70,7 @@ class Layout:
         if table is None:
             table = self._parse_untidy(text, kinds, first_line)
         table = table.with_columns(
-            *(_restored(pl.col(name)) for name, kind in kinds.items() if kind is str),
+            *(_restored(table[name]) for name, kind in kinds.items() if kind is str),
             *(pl.when(pl.col(n).is_finite()).then(pl.col(n)) for n, kind in kinds.items() if kind is float),
         )
         for name, kind in kinds.items():
@@ -259,8 +259,8 @@ def _neutralized(cell: pl.Expr) -> pl.Expr:
     return pl.when(~is_formula).then(cell).otherwise("'" + cell)
 
 
-def _restored(cell: pl.Expr) -> pl.Expr:
-    return cell.str.replace(f"^'({_FORMULA})", "${1}")
+def _restored(cells: pl.Series) -> pl.Series:
+    return cells.str.replace(f"^'({_FORMULA})", "${1}") if cells.str.starts_with("'").any() else cells
 
 
 def write_csv(table: pl.DataFrame, path: StrPath) -> None:

@@ -1,0 +1,169 @@
+"""Turns the columns that trackers write into one form, and sets aside the rows that cannot be used."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import polars as pl
+
+from fastcdfg.errors import InputError
+from fastcdfg.tables import LINE
+
+ANCHORS = ("centre", "bottom")
+MAX_MAGNITUDE = 10**15
+NOT_TRACKED = "not tracked (no id, or id -1)"
+MOT_COLUMNS = ("frame", "id", "bb_left", "bb_top", "bb_width", "bb_height", "mot_flag", "class_id", "")
+
+# In each list, the first that a table holds is used.
+_FRAME = "frame frame_id frame_index frame_idx frame_number frame_num frame_no frame_nr frameid frameindex"
+_ID = "tracker_id track_id trackid trackerid tracking_id id object_id objectid obj_id target_id person_id "
+_ID += "ped_id vehicle_id track particle"
+_TYPE = "type object_type class_name class category class_id cls"
+_ALARM = "alarm abnormal is_abnormal"
+_CORNERS = (
+    "x_min y_min x_max y_max, xmin ymin xmax ymax, x1 y1 x2 y2, left top right bottom, xtl ytl xbr ybr, "
+    "bbox_x1 bbox_y1 bbox_x2 bbox_y2"
+)
+_CENTRES = (
+    "cx cy, xc yc, center_x center_y, x_center y_center, centre_x centre_y, x_centre y_centre, "
+    "xcenter ycenter, centroid_x centroid_y, pos_x pos_y, position_x position_y"
+)
+_TOP_LEFTS = "bb_left bb_top, bbox_left bbox_top, left top, bbox_x bbox_y, x_min y_min, xmin ymin, x1 y1"
+_SIZES = "bb_width bb_height, bbox_width bbox_height, bbox_w bbox_h, width height, w h"
+
+KNOWN_NAMES = frozenset(
+    f"{_FRAME} {_ID} {_TYPE} {_ALARM} {_CORNERS} {_CENTRES} {_TOP_LEFTS} {_SIZES} x y".replace(
+        ",", ""
+    ).split()
+)
+_YES, _NO = ["1", "1.0", "true", "yes", "y", "abnormal"], ["0", "0.0", "false", "no", "n", "normal"]
+
+log = logging.getLogger("fastcdfg")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which of a table's columns to read, and how to make `frame, id, x, y` and the further attributes."""
+
+    source: str
+    kinds: dict[str, type]
+    made: dict[str, pl.Expr]
+
+    def tidy(self, table: pl.DataFrame, set_aside: Counter[str]) -> pl.DataFrame:
+        """The usable rows in the one form. The others are counted in `set_aside`, by cause."""
+        rows = table.select(**self.made)
+        rows = rows.with_columns(track_ids(rows["id"]))
+        if "alarm" in rows:
+            rows = rows.with_columns(self._flags(rows["alarm"], table))
+        untracked = -1 if rows["id"].dtype.is_integer() else "-1"
+        measured = [name for name in ("frame", "x", "y", "area", "perimeter") if name in rows]
+        tests = {NOT_TRACKED: (rows["id"] != untracked).fill_null(False)}
+        if "mot_flag" in table:
+            tests["flagged 0 (ignore) in MOTChallenge's seventh column"] = table["mot_flag"].ne_missing(0)
+        if not all(_plainly_sound(rows[name]) for name in measured):
+            sound = pl.all_horizontal(pl.col(measured).is_between(-MAX_MAGNITUDE, MAX_MAGNITUDE))
+            tests["with a missing or impossible value"] = rows.select(sound.fill_null(False)).to_series()
+        usable = None
+        for cause, passed in tests.items():
+            if not passed.all():
+                set_aside[cause] += int((~passed if usable is None else usable & ~passed).sum())
+                usable = passed if usable is None else usable & passed
+        return rows if usable is None else rows.filter(usable)
+
+    def _flags(self, cells: pl.Series, table: pl.DataFrame) -> pl.Series:
+        words = cells.cast(pl.String).str.to_lowercase().fill_null("0")
+        if len(unread := (~words.is_in(_YES + _NO)).arg_true()):
+            place = f"line {table[LINE][unread[0]]}" if LINE in table else f"row {unread[0]}"
+            raise InputError(f"{self.source}, {place}: alarm {words[unread[0]][:40]!r} should be 0 or 1")
+        return words.is_in(_YES)
+
+
+def _plainly_sound(values: pl.Series) -> bool:
+    """Two quick passes that spare most tables the test of each row. NaN fails both comparisons."""
+    array = values.to_numpy()
+    return bool(array.min(initial=0) >= -MAX_MAGNITUDE and array.max(initial=0) <= MAX_MAGNITUDE)
+
+
+def track_ids(ids: pl.Series) -> pl.Series:
+    """Ids as integers if they all are, and otherwise as text: `007` is a name."""
+    if ids.dtype.is_float():
+        ids = ids.fill_nan(None)
+    elif not ids.dtype.is_integer():
+        ids = ids.cast(pl.String)
+        padded = ids.filter(ids.str.starts_with("0"))
+        if padded.str.contains(r"^0\d").any():
+            return ids
+    whole = ids.cast(pl.Int64, strict=False)
+    if whole.null_count() == ids.null_count() and not ids.dtype.is_float():
+        return whole
+    numbers = ids.cast(pl.Float64, strict=False).fill_nan(None)
+    exact = ((numbers == numbers.floor()) & (numbers.abs() <= 2**53)).all()
+    absent = ids.cast(pl.String).str.to_lowercase().is_in(["nan", "none", "null", "na"]).fill_null(True)
+    if exact and numbers.null_count() == absent.sum():
+        return numbers.cast(pl.Int64)
+    return ids.cast(pl.String).set(absent, None)
+
+
+def mot_names(source: str, count: int) -> tuple[str, ...]:
+    """Names for `count` columns that have no header. Only the nine-column form holds a class."""
+    if count < 6:
+        raise InputError(
+            f"{source}: add a header row such as frame,id,x,y; only MOTChallenge files need none"
+        )
+    names = MOT_COLUMNS if count == len(MOT_COLUMNS) else MOT_COLUMNS[:7]
+    return (names + ("",) * count)[:count]
+
+
+def _first(choices: str, names: Collection[str]) -> list[str]:
+    groups = (choice.split() for choice in choices.split(","))
+    return next((group for group in groups if all(name in names for name in group)), [])
+
+
+def _geometry(source: str, names: Collection[str], anchor: str) -> dict[str, pl.Expr]:
+    size, centre, point = _first(_SIZES, names), _first(_CENTRES, names), _first("x y", names)
+    if corners := _first(_CORNERS, names):
+        left, top, right, bottom = map(pl.col, corners)
+        x, y, width, height = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+    elif size and (place := centre or _first(_TOP_LEFTS, names) or point):
+        x, y, width, height = map(pl.col, place + size)
+        if place == point:
+            log.info("%s: x,y is read as each box's top left corner; name centres cx,cy", source)
+        if not centre:
+            x, y = x + width / 2, y + height / 2
+    elif place := point or centre:
+        return {"x": pl.col(place[0]), "y": pl.col(place[1])}
+    else:
+        raise InputError(f"{source}: add positions, as columns x,y or x_min,y_min,x_max,y_max")
+    return {
+        "x": pl.when((width >= 0) & (height >= 0)).then(x),
+        "y": y + height / 2 if anchor == "bottom" else y,
+        "area": width * height,
+        "perimeter": 2 * (width + height),
+    }
+
+
+def choose_columns(source: str, names: Collection[str], anchor: str) -> Columns:
+    """Decide from a table's canonical column names how to read it. `anchor` is a box's position."""
+    frame, identity, kind, alarm = (_first(c.replace(" ", ","), names) for c in (_FRAME, _ID, _TYPE, _ALARM))
+    if not frame:
+        raise InputError(
+            f"{source}: add a frame column that numbers each row's video frame "
+            "(in supervision's CSVSink, custom_data={'frame': number})"
+        )
+    if not identity:
+        raise InputError(f"{source}: add an id column that names each row's track; a tracker gives these ids")
+    measured = _geometry(source, names, anchor) | {n: pl.col(n) for n in ("area", "perimeter") if n in names}
+    kinds: dict[str, type] = {frame[0]: int} | dict.fromkeys(identity + kind + alarm, str)
+    kinds |= {name: float for made in measured.values() for name in made.meta.root_names()}
+    kinds |= {"mot_flag": float} if "mot_flag" in names else {}
+    made = {"frame": pl.col(frame[0]), "id": pl.col(identity[0]), **measured}
+    if kind:
+        made["type"] = pl.col(kind[0]).cast(pl.String).str.to_lowercase().str.strip_suffix(".0")
+    if alarm:
+        made["alarm"] = pl.col(alarm[0])
+    return Columns(source, kinds, made)
+
+
+def describe_set_aside(set_aside: Counter[str]) -> str:
+    return "; ".join(f"{count:,} {cause}" for cause, count in set_aside.items() if count)

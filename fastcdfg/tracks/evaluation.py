@@ -1,0 +1,114 @@
+"""How early and how surely a model warns, on tracks that it has not seen. Figures are shares, from 0 to 1."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fastcdfg.errors import InputError
+from fastcdfg.tracks.model import Model
+from fastcdfg.tracks.trackset import Tracks
+from fastcdfg.tracks.training import find_violators
+from fastcdfg.tracks.zones import Zone
+
+MIN_SAMPLES = 10
+
+Figures = dict[str, float | int | None]
+
+
+def rank_auc(scores: pl.Series, positive: np.ndarray) -> float | None:
+    """The chance that a positive outscores a negative; a tie counts half. None without both kinds."""
+    hits, others = int(positive.sum()), int((~positive).sum())
+    if not hits or not others:
+        return None
+    return float(
+        (scores.rank("average").to_numpy()[positive].sum() - hits * (hits + 1) / 2) / (hits * others)
+    )
+
+
+def _share(flags: np.ndarray) -> float | None:
+    return float(flags.mean()) if len(flags) else None
+
+
+def _listed(tracks: Tracks, ids: Iterable[Any] | None) -> np.ndarray:
+    wanted = set() if ids is None else set(map(str, ids))
+    names = tracks.ids.cast(pl.String).to_list()
+    if unknown := sorted(wanted.difference(names)):
+        raise InputError(f"{tracks.source}: there is no track {unknown[0]!r}, which is listed as unusual")
+    return np.array([name in wanted for name in names], bool)
+
+
+def long_enough(tracks: Tracks, zone: Zone | None) -> np.ndarray:
+    """The tracks that leave time for a warning: MIN_SAMPLES samples before they end or turn abnormal."""
+    return find_violators(tracks, zone)[1] >= MIN_SAMPLES
+
+
+def in_fold(tracks: Tracks, fold: int) -> np.ndarray:
+    """The tracks whose id leaves `fold` when divided by 3. Ids that are text are numbered in their order."""
+    return (tracks.ids.to_numpy() if tracks.ids.dtype.is_integer() else np.arange(len(tracks))) % 3 == fold
+
+
+def early_warning(model: Model, tracks: Tracks, unusual: Iterable[Any] | None = None) -> Figures:
+    """Halfway AUC, violators warned, lead time and false alarms. Tracks in `unusual` are left out."""
+    kept = long_enough(tracks, model.zone)
+    too_short, tracks = int((~kept).sum()), tracks.select(kept & ~_listed(tracks, unusual))
+    violator, before = find_violators(tracks, model.zone)
+    halfway, approach = model.classify(tracks.cut(before // 2)), model.classify(tracks.cut(before))
+    verdicts = approach["verdict"].to_numpy()
+    warned = violator & (verdicts == "abnormal")
+    event_frames = tracks.frames[tracks.starts[:-1] + np.minimum(before, tracks.lengths - 1)]
+    leads = (event_frames - approach["first_alarm_frame"].fill_null(0).to_numpy())[warned]
+    return {
+        "tracks": len(tracks),
+        "too_short": too_short,
+        "violators": int(violator.sum()),
+        "halfway_auc": rank_auc(halfway["p_abnormal"], violator),
+        "warned": _share(warned[violator]),
+        "median_lead_frames": float(np.median(leads)) if len(leads) else None,
+        "safe_called_abnormal": _share(verdicts[~violator] == "abnormal"),
+        "safe_called_unusual": _share(verdicts[~violator] == "unusual"),
+    }
+
+
+def unusual_tracks(model: Model, tracks: Tracks, unusual: Iterable[Any]) -> Figures:
+    """How well `unusualness` finds the listed tracks, and how many of them the verdict flags."""
+    listed, verdicts = _listed(tracks, unusual), model.classify(tracks)
+    scores, found = verdicts["unusualness"].to_numpy(), None
+    if not listed.all():
+        others = np.sort(scores[~listed])[::-1]
+        found = _share(scores[listed] > others[len(others) // 20])
+    return {
+        "anomalies": int(listed.sum()),
+        "anomaly_auc": rank_auc(verdicts["unusualness"], listed),
+        "found_at_5_percent": found,
+        "anomalies_flagged": _share(verdicts["verdict"].to_numpy()[listed] != "normal"),
+    }
+
+
+def evaluate_split(
+    fit: Callable[[Tracks], Model],
+    tracks: Tracks,
+    zone: Zone | None,
+    unusual: Iterable[Any] | None,
+    fold: int,
+) -> Figures:
+    """Test on one third of the ids and on the `unusual` ones; fit on the others that are long enough."""
+    if fold not in (0, 1, 2):
+        raise InputError(f"the fold must be 0, 1 or 2, not {fold!r}")
+    unusual = None if unusual is None else list(unusual)
+    test = in_fold(tracks, fold) | _listed(tracks, unusual)
+    train = ~test & long_enough(tracks, zone)
+    if not test.any() or not train.any():
+        raise InputError(
+            f"{tracks.source}: the split by id leaves {test.sum()} tracks to test, and {train.sum()} to fit "
+            f"on that have {MIN_SAMPLES} samples before any alarm; give more or longer tracks"
+        )
+    return evaluate(fit(tracks.select(train)), tracks.select(test), unusual)
+
+
+def evaluate(model: Model, tracks: Tracks, unusual: Iterable[Any] | None) -> Figures:
+    if unusual is None:
+        return early_warning(model, tracks)
+    unusual = list(unusual)
+    return early_warning(model, tracks, unusual) | unusual_tracks(model, tracks, unusual)

@@ -1,0 +1,176 @@
+"""Time slices of tracks, and the standardized attributes that the mixtures see."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from fastcdfg.errors import InputError
+from fastcdfg.tracks.trackset import Tracks
+from fastcdfg_kernels import slicing
+from fastcdfg_kernels.tree_walk import NEVER
+
+MAX_TYPES = 8
+SIZES = ("area", "perimeter")
+VIEW_WIDTHS = {"layer": 4, "risk": 4, "habit": 6}
+"""Each view's attributes, before size and type. `layer` is the paper's: mean position and velocity.
+`risk` is the latest position and heading. `habit` is position, direction, pace and wandering."""
+
+_SLICES_IN_A_TYPICAL_TRACK = 8
+_FURTHEST = 50.0  # standard deviations; keeps a tracker's glitch from swamping float32
+
+
+def choose_slice_frames(tracks: Tracks) -> int:
+    """An eighth of the median track's duration, in whole sampling steps, and at least two of them."""
+    steps = tracks.frame_steps()
+    if not steps.any():
+        return 1
+    step = int(np.median(steps[steps > 0]))
+    durations = tracks.frames[tracks.starts[1:] - 1] - tracks.frames[tracks.starts[:-1]]
+    return step * max(2, round(np.median(durations[durations > 0]) / _SLICES_IN_A_TYPICAL_TRACK / step))
+
+
+@dataclass(frozen=True)
+class Slices:
+    """Track i has slices `starts[i]` to `starts[i + 1]`. `measures` has a column for each slice."""
+
+    starts: np.ndarray
+    layers: np.ndarray
+    last_frames: np.ndarray
+    judged_at: np.ndarray
+    measures: np.ndarray
+
+    def spread(self, of_tracks: np.ndarray) -> np.ndarray:
+        """Each track's value, for each of its slices."""
+        return np.repeat(of_tracks, np.diff(self.starts))
+
+    def peaks(self, of_slices: np.ndarray) -> np.ndarray:
+        """Each track's highest value among the slices that are judged."""
+        return np.maximum.reduceat(np.where(self.judged_at != NEVER, of_slices, -np.inf), self.starts[:-1])
+
+
+@dataclass(frozen=True)
+class Slicer:
+    """Cuts tracks into slices of `slice_frames`, and averages the `sizes` and `types` too."""
+
+    slice_frames: int
+    sizes: tuple[str, ...]
+    types: tuple[str, ...]
+
+    @classmethod
+    def for_tracks(cls, tracks: Tracks, slice_frames: int | None) -> "Slicer":
+        types: list[str] = []
+        if "type" in tracks.rows:
+            counts = tracks.rows["type"].drop_nulls().value_counts()
+            types = counts.sort("count", "type", descending=[True, False])["type"].to_list()[:MAX_TYPES]
+        sizes = tuple(name for name in SIZES if name in tracks.rows)
+        return cls(slice_frames or choose_slice_frames(tracks), sizes, tuple(types) if len(types) > 1 else ())
+
+    def extras(self, rows: pl.DataFrame, source: str) -> np.ndarray:
+        """`(attributes, rows)`: the sizes, then 1 or 0 for each type."""
+        needed = self.sizes + (("type",) if self.types else ())
+        if missing := [name for name in needed if name not in rows]:
+            raise InputError(
+                f"{source}: the model was fitted with {' and '.join(missing)}, which these tracks lack; "
+                "give the same columns, or fit a model without them"
+            )
+        made = [pl.col(name) for name in self.sizes] + [pl.col("type").eq_missing(t) for t in self.types]
+        extras = np.empty((len(made), rows.height))
+        for values, column in zip(extras, made, strict=True):
+            values[:] = rows.select(column).to_series().to_numpy()
+        return extras
+
+    def cut(
+        self,
+        starts: np.ndarray,
+        samples: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+        carry: np.ndarray,
+        ended: np.ndarray | bool,
+    ) -> Slices:
+        """Slices of the frames, x, y and extras in `samples`. See `slice_tracks` for `starts` and `carry`.
+
+        A slice is judged when the next one's first sample shows that it is complete, so a verdict never
+        rests on what a live stream could not know. A track that ends in its first slice is judged then.
+        """
+        slice_starts, layers, stops, measures = slicing.slice_tracks(
+            starts, *samples, self.slice_frames, carry
+        )
+        frames, last = samples[0], slice_starts[1:] - 1
+        judged_at, last_frames = frames.take(stops, mode="clip"), frames[stops - 1]
+        judged_at[last] = np.where(ended & (layers[last] == 0), last_frames[last], NEVER)
+        judged_at[measures[slicing.ELAPSED] == 0] = NEVER
+        return Slices(slice_starts, layers, last_frames, judged_at, measures)
+
+    def samples(self, tracks: Tracks) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        return tracks.frames, tracks.x, tracks.y, self.extras(tracks.rows, tracks.source)
+
+    def cut_whole(self, tracks: Tracks) -> Slices:
+        return self.cut(tracks.starts, self.samples(tracks), new_carry(len(tracks)), ended=True)
+
+
+def new_carry(count: int) -> np.ndarray:
+    return np.full((count, slicing.CARRY), np.nan)
+
+
+def _raw_view(view: str, measures: np.ndarray, usual_speed: float, slice_frames: int) -> list[np.ndarray]:
+    extras = list(measures[slicing.MEASURES :])
+    if view == "layer":
+        return [*measures[slicing.MEAN_X : slicing.VELOCITY_Y + 1], *extras]
+    x, y, heading_x, heading_y = measures[slicing.LAST_X : slicing.HEADING_Y + 1]
+    if view == "risk":
+        return [x, y, heading_x, heading_y, *extras]
+    # Direction and pace apart, so that a reversal at a crawl stands out as much as a sprint does.
+    speed, travelled = np.sqrt(heading_x**2 + heading_y**2), measures[slicing.TRAVELLED]
+    straight = np.sqrt(measures[slicing.VELOCITY_X] ** 2 + measures[slicing.VELOCITY_Y] ** 2)
+    wandering = (travelled - straight * measures[slicing.ELAPSED]) / (
+        travelled + 0.03 * usual_speed * slice_frames
+    )
+    damped = speed + 0.1 * usual_speed
+    pace = np.log((speed / usual_speed + 0.3).astype(np.float32))
+    return [x, y, heading_x / damped, heading_y / damped, pace, wandering, *extras]
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Standardizes each view. `moments[view]` is `(2, attributes)`: the centres, then the scales."""
+
+    slice_frames: int
+    usual_speed: float
+    moments: dict[str, np.ndarray]
+
+    @classmethod
+    def fit(cls, slices: Slices, slicer: Slicer) -> "Scaler":
+        measures = slices.measures[:, :: 1 + len(slices.layers) // 200_000]
+        speeds = np.hypot(measures[slicing.HEADING_X], measures[slicing.HEADING_Y])
+        moving = speeds[speeds > 1e-6 * np.quantile(speeds, 0.99) + 1e-30]
+        speed = float(np.median(moving)) if len(moving) else 1.0
+        # The least scales keep a constant attribute's rounding noise from being magnified.
+        place, velocity = [speed * slicer.slice_frames] * 2, [speed / 4] * 2
+        least = {
+            "layer": place + velocity,
+            "risk": place + velocity,
+            "habit": [*place, 0.25, 0.25, 1.0, 0.05],
+        }
+        moments = {}
+        for view, width in VIEW_WIDTHS.items():
+            values = np.array(_raw_view(view, measures, speed, slicer.slice_frames))
+            low, high = np.quantile(values, [0.01, 0.99], axis=1, keepdims=True, method="nearest")
+            values = values.clip(low, high)
+            centres, scales = values.mean(axis=1), values.std(axis=1)
+            # x and y share a scale, so that turning the camera changes nothing.
+            scales[:4] = np.sqrt((scales[:4].reshape(2, 2) ** 2).mean(axis=1)).repeat(2)
+            sizes = [abs(centre) / 10 or 1.0 for centre in centres[width : width + len(slicer.sizes)]]
+            moments[view] = np.array(
+                [centres, np.maximum(scales, least[view] + sizes + [0.5] * len(slicer.types))]
+            )
+        return cls(slicer.slice_frames, speed, moments)
+
+    def view(self, view: str, slices: Slices) -> np.ndarray:
+        """`(attributes, slices)` in float32."""
+        raw = _raw_view(view, slices.measures, self.usual_speed, self.slice_frames)
+        points = np.empty((len(raw), len(slices.layers)), np.float32)
+        for standardized, values, centre in zip(points, raw, self.moments[view][0], strict=True):
+            np.subtract(values, centre, out=standardized, casting="same_kind")
+        with np.errstate(over="ignore"):
+            points *= (1 / self.moments[view][1]).astype(np.float32)[:, None]
+        return points.clip(-_FURTHEST, _FURTHEST, out=points)

@@ -1,0 +1,89 @@
+"""Gaussian mixtures: one for each layer of the tree, and those that span the whole scene."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastcdfg.tracks.workers import map_on_threads
+from fastcdfg_kernels import em, gaussians
+
+FOLDS = 10
+LAYER_FLOOR = 1e-3
+"""Added to the diagonal of each covariance, in standardized units."""
+MIN_GAIN = 0.01
+PATIENCE = 2
+MAX_CLUSTERS = 64
+MAX_SEARCH_POINTS = 10_000
+MAX_MIXTURE_POINTS = 50_000
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """Weights `(k,)`, means `(k, d)` and covariances `(k, d, d)`."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+
+    @cached_property
+    def packed(self) -> np.ndarray:
+        return gaussians.pack(self.weights, self.means, self.covariances)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """At each of `points` `(d, n)`."""
+        return gaussians.log_likelihoods(np.ascontiguousarray(points, np.float32), self.packed)
+
+
+def _sample(points: np.ndarray, most: int, seed: list[int]) -> np.ndarray:
+    order = np.random.default_rng(seed).permutation(points.shape[1])[:most]
+    return np.ascontiguousarray(points[:, order], np.float32)
+
+
+def fit_clusters(points: np.ndarray, count: int, floor: float, seed: int) -> Clusters:
+    return Clusters(*em.fit_mixture(_sample(points, MAX_MIXTURE_POINTS, [seed]), count, floor))
+
+
+def search_clusters(points: np.ndarray, seed: list[int]) -> Clusters:
+    """The mixture for `points` `(d, n)` whose size is found by cross-validated log-likelihood."""
+    width, size = points.shape
+    if size == 0:
+        return Clusters(np.zeros(0), np.zeros((0, width)), np.zeros((0, width, width)))
+    if size < 4:
+        return fit_clusters(points, 1, LAYER_FLOOR, seed[0])
+    sample = _sample(points, MAX_SEARCH_POINTS, seed)
+    most = min(MAX_CLUSTERS, size // 2)
+    mixture, _ = em.search_mixture(sample, min(FOLDS, size), LAYER_FLOOR, MIN_GAIN, PATIENCE, most)
+    return Clusters(*mixture)
+
+
+@dataclass(frozen=True)
+class Layers:
+    """The clusters of all layers. Layer i has those from `starts[i]` to `starts[i + 1]`."""
+
+    clusters: Clusters
+    starts: np.ndarray
+
+    @classmethod
+    def search(cls, points: np.ndarray, layers: np.ndarray, depth: int, seed: int) -> "Layers":
+        order = np.argsort(layers, kind="stable")
+        bounds = np.searchsorted(layers[order], np.arange(depth + 1))
+        found = map_on_threads(
+            lambda i: search_clusters(points[:, order[bounds[i] : bounds[i + 1]]], [seed, i]), range(depth)
+        )
+        parts = zip(*((each.weights, each.means, each.covariances) for each in found), strict=True)
+        return cls(Clusters(*map(np.concatenate, parts)), np.cumsum([0, *map(len, found)]))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def of_layer(self, layer: int) -> Clusters:
+        rows, every = slice(self.starts[layer], self.starts[layer + 1]), self.clusters
+        return Clusters(every.weights[rows], every.means[rows], every.covariances[rows])
+
+    def assign(self, points: np.ndarray, layers: np.ndarray) -> np.ndarray:
+        """Each point's likeliest cluster in its layer, counted over all layers; -1 if the layer has none."""
+        return gaussians.likeliest_clusters(points, layers, self.clusters.packed, self.starts)
