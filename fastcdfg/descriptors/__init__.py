@@ -9,7 +9,11 @@ from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath
 from fastcdfg.settings import PRECISIONS, choice
 
-__all__ = ["Descriptor", "needs_onnx", "open_descriptor"]
+__all__ = ["Descriptor", "is_motion", "needs_onnx", "open_descriptor"]
+
+
+def is_motion(name: StrPath) -> bool:
+    return os.fspath(name).lower() == "motion"
 
 
 def needs_onnx(name: StrPath) -> bool:
@@ -27,9 +31,13 @@ def open_descriptor(
 ) -> Descriptor:
     """A descriptor by its name or the path of its ONNX file, for a device that `choose_device` gave."""
     precision = choice("precision", precision, PRECISIONS)
+    if is_motion(name):
+        from fastcdfg.descriptors.motion import MotionDescriptor
+
+        return MotionDescriptor(threads)
     if not needs_onnx(name):
         raise InputError(
-            f"descriptor must be vgg19, vgg16 or the path of an .onnx file, not {os.fspath(name)!r}"
+            f"descriptor must be motion, vgg19, vgg16 or the path of an .onnx file, not {os.fspath(name)!r}"
         )
     from fastcdfg.descriptors.network import OnnxDescriptor, VggDescriptor
 

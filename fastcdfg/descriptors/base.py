@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from fastcdfg.frames import Clip
+import numpy as np
+
+from fastcdfg.frames import ArrayClip, Clip
 from fastcdfg_kernels.arrays import Array
 
 
@@ -18,6 +20,14 @@ class Scene:
         return described
 
 
+class FrameStream(ABC):
+    """Describes one clip a frame at a time."""
+
+    @abstractmethod
+    def push(self, frame: np.ndarray, steps: float = 1) -> Array:
+        """The description of a grey frame that comes `steps` frames after the last one pushed."""
+
+
 class Descriptor(ABC):
     name: str
     precision: str
@@ -30,6 +40,19 @@ class Descriptor(ABC):
     def describe(self, clips: Sequence[Clip]) -> Iterator[tuple[int, Array]]:
         """An array for every frame, in order and a batch at a time, with the index of the batch's clip."""
 
+    def stream(self, fps: float | None) -> FrameStream:
+        """What `describe` gives, a frame at a time. This one is for descriptions of each frame alone."""
+        return _LoneFrames(self)
+
     def fit_scene(self, described: Sequence[Array]) -> Scene:
         """Learn a camera from the descriptions of its normal clips."""
         return Scene()
+
+
+class _LoneFrames(FrameStream):
+    def __init__(self, descriptor: Descriptor) -> None:
+        self._descriptor = descriptor
+
+    def push(self, frame: np.ndarray, steps: float = 1) -> Array:
+        ((_, rows),) = self._descriptor.describe([ArrayClip(frame[None])])
+        return rows[0, ...]

@@ -1,0 +1,146 @@
+"""The motion descriptor: how each cell of the picture has been moving, from past frames alone.
+
+A frame's description is a float16 grid, (rows, columns, 4). Its channels are the velocity in pixels
+per frame, a trust in it from 0 to 1, and the clip's frame rate (0 if unknown). The trust is -1
+throughout a frame that has nothing to be compared with.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import cv2
+import numpy as np
+
+from fastcdfg.descriptors.base import Descriptor, FrameStream
+from fastcdfg.descriptors.motion_scene import RATE, MotionScene, fit_motion_scene
+from fastcdfg.frames import Clip
+from fastcdfg.frames.ahead import read_ahead
+from fastcdfg.threads import thread_count
+from fastcdfg_kernels.arrays import Array, to_host
+from fastcdfg_kernels.flow import BORDER, CELL, DX, DY, TRUST, optical_flow
+from fastcdfg_kernels.paths import extend_paths, steady_motion
+
+REVISION = 1
+"""Raise this with any change to the arithmetic, so that no cache is served stale."""
+
+WORKING_PIXELS = 360 * 240
+LEVELS = 3
+DECAY, DOUBT = 0.7, 1.5
+HIGHEST_RATE = 40.0  # above it, things move too little from one frame to the next
+LONGEST_REPEAT = 8
+_SMALLEST_SIDE = CELL << LEVELS
+_BATCH = 32
+
+
+def working_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    """The height and width at which frames of this shape are matched. That shape is its own."""
+    height, width = shape
+    scale = min(1.0, math.sqrt(WORKING_PIXELS / (height * width)))
+    longest = WORKING_PIXELS // _SMALLEST_SIDE
+    height, width = (min(max(int(side * scale + 1e-6), _SMALLEST_SIDE), longest) for side in shape)
+    return height, width
+
+
+def shrink(frame: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """`frame` at this height and width. OpenCV averages quickly only by halves, so those come first."""
+    height, width = shape
+    while frame.shape[0] >= 2 * height and frame.shape[1] >= 2 * width:
+        frame = cv2.resize(frame, (frame.shape[1] // 2, frame.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
+    if frame.shape == shape:
+        return frame
+    method = cv2.INTER_AREA if frame.shape[1] > width else cv2.INTER_CUBIC
+    return cv2.resize(frame, (width, height), interpolation=method)
+
+
+def _pyramid(frame: np.ndarray) -> list[np.ndarray]:
+    levels = [cv2.GaussianBlur(frame, (3, 3), 0.7)]
+    for _ in range(LEVELS - 1):
+        frame = cv2.pyrDown(frame)
+        levels.insert(0, frame)
+    return [
+        cv2.copyMakeBorder(level, BORDER, BORDER, BORDER, BORDER, cv2.BORDER_REPLICATE) for level in levels
+    ]
+
+
+class MotionStream(FrameStream):
+    """Where all motion stops at once, the frame is a repeat or a blank, and the last description stands.
+
+    The next true frame is then matched across the gap. After a longer gap the picture has frozen:
+    nothing moves, and the jump at its end is not taken for speed.
+    """
+
+    _paths: np.ndarray
+    _full_weight: float  # of a path that has been fully trusted since the start
+    _span: float  # frames since the reference
+    _movement: float
+    _is_frozen: bool
+
+    def __init__(self, fps: float | None) -> None:
+        self._fps = min(fps or 0.0, float(np.finfo(np.float16).max))
+        self._shortest_span = math.ceil(self._fps / HIGHEST_RATE)
+        self._reference: list[np.ndarray] = []
+
+    def push(self, frame: np.ndarray, steps: float = 1) -> np.ndarray:
+        frame = shrink(frame, working_shape(frame.shape))
+        if not self._reference:
+            return self._restart(_pyramid(frame))
+        self._span += steps
+        if self._span < self._shortest_span:
+            return self._described
+        pyramid = _pyramid(frame)
+        shifts = optical_flow(pyramid, self._reference)
+        distance = np.minimum(np.abs(shifts[..., DX]) + np.abs(shifts[..., DY]), 1)
+        movement = float((shifts[..., TRUST] * distance).sum())
+        if movement < 0.05 * self._movement:
+            if not self._is_frozen and self._span <= LONGEST_REPEAT * max(self._shortest_span, steps):
+                return self._described
+            self._is_frozen = True
+        elif self._is_frozen:
+            return self._restart(pyramid)
+        else:
+            # Less than a few cells' worth is noise, whose coming and going means nothing.
+            self._movement = movement if movement > 2 else 0.0
+        self._paths = extend_paths(self._paths, shifts, float(self._span), DECAY)
+        self._full_weight = DECAY * self._full_weight + 1
+        self._reference, self._span = pyramid, 0.0
+        grid = np.zeros_like(self._paths)
+        steady_motion(self._paths, self._full_weight, DOUBT, grid)
+        return self._publish(grid)
+
+    def _restart(self, pyramid: list[np.ndarray]) -> np.ndarray:
+        rows, columns = ((side - 2 * BORDER) // CELL for side in pyramid[-1].shape)
+        self._reference, self._paths = pyramid, np.zeros((rows, columns, 4), np.float32)
+        self._span = self._full_weight = self._movement = 0.0
+        self._is_frozen = False
+        grid = np.zeros_like(self._paths)
+        grid[..., TRUST] = -1
+        return self._publish(grid)
+
+    def _publish(self, grid: np.ndarray) -> np.ndarray:
+        grid[..., RATE] = self._fps
+        self._described: np.ndarray = grid.astype(np.float16)
+        return self._described
+
+
+class MotionDescriptor(Descriptor):
+    name, precision = "motion", "fp32"
+
+    def __init__(self, threads: int | None = None) -> None:
+        self._threads = thread_count(threads)
+
+    def identity(self, clip: Clip) -> object:
+        return self.name, REVISION, clip.fps
+
+    def stream(self, fps: float | None) -> MotionStream:
+        return MotionStream(fps)
+
+    def describe(self, clips: Sequence[Clip]) -> Iterator[tuple[int, Array]]:
+        for index, clip in enumerate(clips):
+            frames = read_ahead(clip.frames()) if self._threads > 1 else clip.frames()
+            grids = map(self.stream(clip.fps).push, frames)
+            while batch := list(islice(grids, _BATCH)):
+                yield index, np.stack(batch)
+
+    def fit_scene(self, described: Sequence[Array]) -> MotionScene:
+        return fit_motion_scene([to_host(grids) for grids in described])

@@ -1,0 +1,122 @@
+"""What is usual in one camera's view: the speed at each height and heading, and where things go."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+TERMS, HEADINGS = 4, 8
+FOLDS = 4
+
+_USUAL = 0.75  # the quantile of speed that counts as usual
+_FLAT_VIEW = np.array([np.log(0.5), 0, 0, 0])  # what is assumed where nothing has been seen to move
+_PRIOR_CELLS = 2.0
+_RIDGE = 1e-3
+_RARE, _RAREST, _RARITY_POWER = 0.02, 5e-4, 0.12
+_NEIGHBOURHOOD = 5.0  # cells
+
+
+class Movers(NamedTuple):
+    """Cells that move, in order of time."""
+
+    row: np.ndarray
+    column: np.ndarray
+    dx: np.ndarray
+    dy: np.ndarray
+    trust: np.ndarray
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, which: np.ndarray) -> Self:
+        return type(self)(*(values[which] for values in self))
+
+    @property
+    def speed(self) -> np.ndarray:
+        return np.sqrt(self.dx**2 + self.dy**2)
+
+    @property
+    def place(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Indices into an array of (headings, rows, columns)."""
+        turns = np.arctan2(self.dy, self.dx) / (2 * np.pi)
+        return np.rint(turns * HEADINGS).astype(np.intp) % HEADINGS, self.row, self.column
+
+    @property
+    def fold(self) -> np.ndarray:
+        return np.arange(len(self.row)) * FOLDS // max(len(self.row), 1)
+
+    def terms(self, rows: int) -> np.ndarray:
+        """What the logarithm of the usual speed is linear in, (TERMS, cells).
+
+        On a ground plane, things lower in the picture are nearer, and motion in depth is foreshortened:
+        the same speed draws an ellipse, which the cosine and sine of twice the heading describe.
+        """
+        squared = self.dx**2 + self.dy**2 + 1e-9
+        height = (self.row / rows - 0.5).astype(np.float32)
+        lying, leaning = (self.dx**2 - self.dy**2) / squared, 2 * self.dx * self.dy / squared
+        return np.stack([np.ones_like(height), height, lying, leaning])
+
+    def usual_speed(self, law: np.ndarray, rows: int) -> np.ndarray:
+        return np.exp((law[:, None] * self.terms(rows)).sum(axis=0))
+
+
+def fit_speed_law(movers: Movers, rows: int, borrowed: np.ndarray | None = None) -> np.ndarray:
+    """The coefficients of `Movers.terms`, by quantile regression.
+
+    Where the cells leave perspective open, it tends to a flat view, or to the `borrowed` law of another
+    camera if that predicts held-out cells better.
+    """
+    terms, logs = movers.terms(rows).T.astype(np.float64), np.log(movers.speed + 0.02)
+    weights = movers.trust.astype(np.float64) ** 2
+
+    def held_out_loss(prior: np.ndarray) -> float:
+        loss = 0.0
+        for held in (movers.fold == fold for fold in range(FOLDS)):
+            errors = logs[held] - terms[held] @ _regress(terms[~held], logs[~held], weights[~held], prior)
+            loss += weights[held] @ (errors * (_USUAL - (errors < 0)))
+        return loss
+
+    prior = _FLAT_VIEW
+    if borrowed is not None:
+        prior = min(prior, np.append(prior[0], borrowed[1:]), key=held_out_loss)
+    return _regress(terms, logs, weights, prior)
+
+
+def _regress(terms: np.ndarray, logs: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    law, reweighted = prior, weights
+    for _ in range(20):
+        ridge = _PRIOR_CELLS + _RIDGE * reweighted.sum() * (np.arange(TERMS) > 0)
+        weighted = terms.T * reweighted
+        law = np.linalg.solve(weighted @ terms + np.diag(ridge), weighted @ logs + ridge * prior)
+        errors = logs - terms @ law
+        reweighted = weights * np.abs(_USUAL - (errors < 0)) / np.maximum(np.abs(errors), 0.03)
+    return law
+
+
+def fit_rarity(movers: Movers, weights: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """A factor from 1 to 1.56 for each heading in each cell, high where normal traffic never goes.
+
+    It grows only as far as held-out traffic keeps to the ways of the rest. So a few clips, which
+    leave much of the view unvisited, raise no alarm by that alone.
+    """
+    if not weights.sum() > 0:
+        return np.ones((HEADINGS, *shape), np.float32)
+    place, fold = movers.place, movers.fold
+    traffic = np.zeros((FOLDS, HEADINGS, *shape))
+    np.add.at(traffic, (fold, *place), weights)
+    traffic = _blur_matrix(shape[0]) @ traffic @ _blur_matrix(shape[1]).T
+    traffic = 0.66 * traffic + 0.17 * (np.roll(traffic, 1, axis=1) + np.roll(traffic, -1, axis=1))
+    total = traffic.sum(axis=0)
+    met = (total[place] - traffic[fold, *place]) * FOLDS / (FOLDS - 1)
+    order = np.argsort(met)
+    next_to_none = 0.002 * np.median(total[place])
+    quieter = np.interp(
+        np.maximum(total, next_to_none), met[order], np.cumsum(weights[order]) / weights.sum()
+    )
+    return (np.maximum(_RARE / np.maximum(quieter, _RAREST), 1) ** _RARITY_POWER).astype(np.float32)
+
+
+def _blur_matrix(size: int) -> np.ndarray:
+    weights = np.exp(-0.5 * (np.subtract.outer(np.arange(size), np.arange(size)) / _NEIGHBOURHOOD) ** 2)
+    return weights / weights.sum(axis=1, keepdims=True)
