@@ -53,6 +53,11 @@ def open_domains(folders: StrPath | Iterable[StrPath], fps: float | None = None)
     return list(domains.values())
 
 
+def normal_clips(path: Path, fps: float | None = None) -> list[Clip]:
+    """A domain's training clips, which need no labels; for any other path, its clips."""
+    return find_clips((_named(path, "train") if path.is_dir() else None) or path, fps)
+
+
 def _named(folder: Path, name: str) -> Path | None:
     matches = [entry for entry in visible_entries(folder) if entry.name.lower() == name]
     if len(matches) > 1:

@@ -1,6 +1,6 @@
 """Features on their own, for use outside a sweep."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from fastcdfg.devices import choose_device
 from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath, check_writable, refuse_overwriting
 from fastcdfg.frames import ClipSource, find_clips
-from fastcdfg.store import describe_clips, write_rows
+from fastcdfg.store import each_description, write_rows
 from fastcdfg_kernels.arrays import row_blocks, to_host
 
 
@@ -35,13 +35,16 @@ def features(
         check_writable(out)
     device = choose_device(device, needs_onnx=needs_onnx(descriptor))
     opened = open_descriptor(descriptor, device=device, precision=precision, threads=threads, weights=weights)
-    described = [to_host(rows) for rows in describe_clips(opened, found, progress=progress)]
-    for clip, rows in zip(found, described, strict=True):
-        if rows.shape[1:] != described[0].shape[1:]:
-            raise InputError(
-                f"{clip}: its features have another shape than those of {found[0]}; run them apart"
-            )
+
+    def batches() -> Iterator[np.ndarray]:
+        shape = None
+        for clip, rows in zip(found, each_description(opened, found, progress=progress), strict=True):
+            shape = shape or rows.shape[1:]
+            if rows.shape[1:] != shape:
+                raise InputError(f"{clip}: its features have another shape than those of {found[0]}")
+            yield from (to_host(rows[block]) for block in row_blocks(len(rows), rows[0].size))
+
     if out is None:
-        return np.concatenate(described)
-    write_rows(out, (rows[block] for rows in described for block in row_blocks(len(rows), rows[0].size)))
+        return np.concatenate(list(batches()))
+    write_rows(out, batches())
     return np.load(out, mmap_mode="r")

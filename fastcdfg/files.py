@@ -41,6 +41,11 @@ def atomic_path(path: StrPath) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def is_scratch(path: Path) -> bool:
+    """Whether `atomic_path` made this file. One outlives its write only if the process was killed."""
+    return path.name.startswith(".partial-")
+
+
 def write_text(path: StrPath, text: str) -> None:
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

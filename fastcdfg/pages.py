@@ -2,15 +2,17 @@
 
 import base64
 import io
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-from matplotlib.figure import Figure
 
 from fastcdfg.files import StrPath, write_text
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def figure_uri(figure: Figure) -> str:
+
+def figure_uri(figure: "Figure") -> str:
     """The figure as a PNG data address, for an `img` element."""
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=110)

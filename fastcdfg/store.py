@@ -6,18 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
-from array_api_compat import array_namespace
 
-from fastcdfg.cache import cache_folder, content_key
+from fastcdfg.cache import cache_folder, content_key, mark_used
 from fastcdfg.descriptors import Descriptor
 from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath, atomic_path, write_text
 from fastcdfg.frames import Clip
 from fastcdfg.progress import Advance, progress_bar
-from fastcdfg_kernels.arrays import Array, to_host
+from fastcdfg_kernels.arrays import Array, array_namespace, to_host
 
 log = logging.getLogger("fastcdfg")
 
@@ -28,24 +27,50 @@ def feature_key(descriptor: Descriptor, clip: Clip) -> str:
     return content_key(descriptor.identity(clip), clip.digest)
 
 
-def describe_clips(descriptor: Descriptor, clips: Sequence[Clip], *, progress: bool = False) -> list[Array]:
-    """An array for each clip, mapped from the cache. What a GPU has just computed stays on it instead."""
+def describe_clips(
+    descriptor: Descriptor, clips: Sequence[Clip], *, progress: bool = False, title: str | None = None
+) -> list[Array]:
+    """An array for each clip, from the cache. What a GPU has just computed stays on it instead."""
+    return list(each_description(descriptor, clips, progress=progress, title=title))
+
+
+def each_description(
+    descriptor: Descriptor, clips: Sequence[Clip], *, progress: bool = False, title: str | None = None
+) -> Iterator[Array]:
+    """The same, with one clip's array loaded at a time."""
+    entries = fill_cache(descriptor, clips, progress=progress, title=title)
+    for clip, entry in zip(clips, entries, strict=True):
+        report_warnings(clip, entry.warnings)
+        yield entry.rows()
+
+
+class Entry(NamedTuple):
+    path: Path
+    warnings: list[str]
+    on_device: Array | None = None
+
+    def rows(self) -> Array:
+        if self.on_device is not None:
+            return self.on_device
+        # Small files are read outright, as each mapping holds a file descriptor open.
+        return np.load(self.path, mmap_mode="r" if self.path.stat().st_size > 1 << 24 else None)
+
+
+def fill_cache(
+    descriptor: Descriptor, clips: Sequence[Clip], *, progress: bool = False, title: str | None = None
+) -> list[Entry]:
+    """Describe the clips that the cache lacks, and return every clip's entry."""
     paths = [cache_folder() / "features" / f"{feature_key(descriptor, clip)}.npy" for clip in clips]
-    found = {path: _read(path) for path in paths}
-    missing = {path: clip for path, clip in zip(paths, clips, strict=True) if found[path] is None}
+    entries = {path: entry for path in paths if (entry := _find(path))}
+    missing = {path: clip for path, clip in zip(paths, clips, strict=True) if path not in entries}
     if missing:
         todo, frames = list(missing.items()), sum(clip.length for clip in missing.values())
-        with progress_bar(f"{descriptor.name} ({descriptor.precision})", frames, show=progress) as advance:
+        title = title or f"{descriptor.name} ({descriptor.precision})"
+        with progress_bar(title, frames, show=progress) as advance:
             for index, batches in groupby(descriptor.describe(list(missing.values())), key=itemgetter(0)):
                 path, clip = todo[index]
-                found[path] = _write(path, descriptor, clip, map(itemgetter(1), batches), advance)
-    described = []
-    for clip, path in zip(clips, paths, strict=True):
-        entry = found[path]
-        assert entry is not None
-        described.append(entry[0])
-        report_warnings(clip, entry[1])
-    return described
+                entries[path] = _write(path, descriptor, clip, map(itemgetter(1), batches), advance)
+    return [entries[path] for path in paths]
 
 
 def report_warnings(clip: Clip, warnings: Sequence[str]) -> None:
@@ -78,7 +103,7 @@ def _append_all(file: IO[bytes], batches: Iterable[np.ndarray]) -> None:
 
 def _write(
     path: Path, descriptor: Descriptor, clip: Clip, batches: Iterable[Array], advance: Advance
-) -> tuple[Array, list[str]]:
+) -> Entry:
     on_device = []
 
     def checked() -> Iterator[np.ndarray]:
@@ -102,19 +127,17 @@ def _write(
         "warnings": clip.warnings,
     }
     write_text(path.with_suffix(".json"), json.dumps(note))
-    return array_namespace(*on_device).concat(on_device) if on_device else _map(path), clip.warnings
+    return Entry(path, clip.warnings, array_namespace(on_device[0]).concat(on_device) if on_device else None)
 
 
-def _map(path: Path) -> np.ndarray:
-    """Small files are read outright, as each mapping holds a file descriptor open."""
-    return np.load(path, mmap_mode="r" if path.stat().st_size > 1 << 24 else None, allow_pickle=False)
-
-
-def _read(path: Path) -> tuple[Array, list[str]] | None:
+def _find(path: Path) -> Entry | None:
     """None for an entry that is missing or broken, which is then computed again."""
     try:
         warnings = list(json.loads(path.with_suffix(".json").read_bytes())["warnings"])
-        rows = _map(path)
-        return (rows, warnings) if rows.ndim > 1 and np.isfinite(rows.sum(dtype=np.float32)) else None
+        rows = np.load(path, mmap_mode="r")
+        if rows.ndim < 2 or not np.isfinite(rows.sum(dtype=np.float32)):
+            return None
     except (OSError, ValueError, EOFError, LookupError, TypeError):
         return None
+    mark_used(path)
+    return Entry(path, warnings)

@@ -7,10 +7,9 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from fastcdfg.errors import InputError
-from fastcdfg_kernels.arrays import Array, as_double, beside, row_blocks, to_host
+from fastcdfg_kernels.arrays import Array, array_namespace, as_double, beside, row_blocks, to_host
 from fastcdfg_kernels.gram import MEMORY_BUDGET, LinearRows, RbfRowCache, project_double
 from fastcdfg_kernels.pairwise import Centred, centre_rows, log_rbf_sum, mean_row
 from fastcdfg_kernels.smo import optimize_pairs
@@ -137,11 +136,13 @@ class SvmProblem:
         return steps
 
 
-def default_gamma(factor: float, total_variance: float, count: int) -> float:
+def require_spread(total_variance: float, count: int) -> None:
     if total_variance == 0:
-        raise InputError(
-            f"the training rows are all the same (n_samples={count}), so there is nothing to learn"
-        )
+        raise InputError(f"the training rows are all the same (n_samples={count}); there is nothing to learn")
+
+
+def default_gamma(factor: float, total_variance: float, count: int) -> float:
+    require_spread(total_variance, count)
     return factor / total_variance
 
 

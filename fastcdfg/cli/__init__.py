@@ -8,6 +8,7 @@ import sys
 
 import typer
 
+from fastcdfg.cli import features, sweeps, tracks
 from fastcdfg.errors import InputError
 
 app = typer.Typer(
@@ -17,6 +18,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(sweeps.app)
+app.add_typer(features.app)
+app.add_typer(features.export_app, name="export")
+app.add_typer(features.cache_app, name="cache")
+app.add_typer(tracks.app, name="tracks")
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from fastcdfg.descriptors.weights import DEVIATION, MEAN, SIDE, Layer
 from fastcdfg_kernels.dense import BLOCK_ROWS, PackedWeights, dense_relu, pack_weights
 from fastcdfg_kernels.winograd import Workspace, convolve, convolve_grey, pack_filters
 
-# Larger maps go a frame at a time, to stay in cache. From here on a whole batch shares each reading of the weights.
+# Larger maps go a frame at a time, to stay in cache. Smaller ones share each reading of the weights.
 _BATCHED_SIDE = 28
 
 
@@ -21,7 +21,7 @@ class _Packed(NamedTuple):
 
 
 class Int16Vgg:
-    """Each thread takes batches of its own. A frame's features depend neither on its batch nor on the threads."""
+    """Each thread takes its own batches. A frame's features depend neither on its batch nor on threads."""
 
     batch_size = 2 * BLOCK_ROWS
 

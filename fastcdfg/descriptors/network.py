@@ -95,7 +95,7 @@ class NetworkDescriptor(Descriptor):
         return cv2.resize(frame, self.size, interpolation=cv2.INTER_LINEAR)
 
     def describe(self, clips: Sequence[Clip]) -> Iterator[tuple[int, Array]]:
-        """This thread decodes while others run the network. Batches span clips, so no worker waits at an end."""
+        """This thread decodes while others run the network. Batches span clips, to keep those busy."""
         engine = self.engine
         frames = ((index, self.shrink(frame)) for index, clip in enumerate(clips) for frame in clip.frames())
         # A short job is shared out as well.

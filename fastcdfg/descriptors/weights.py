@@ -105,6 +105,7 @@ def _from_hub(name: str) -> Path:
         cause = " ".join(str(error.__cause__ or error).split())[:100]
         other = next(other for other in VGG_LAYERS if other != name)
         raise InputError(
-            f"the weights of {name} could not be fetched from {repository} ({cause}); pass a safetensors file "
-            f"with --weights, choose --descriptor {other}, or make an .onnx file with `fastcdfg export backbone`"
+            f"the weights of {name} could not be fetched from {repository} ({cause}); "
+            f"pass a safetensors file with --weights, choose --descriptor {other} or motion, "
+            "or make an .onnx file with `fastcdfg export backbone`"
         ) from error

@@ -30,7 +30,8 @@ def to_grey(frame: np.ndarray) -> np.ndarray:
     channels = frame.shape[2] if frame.ndim == 3 else 1
     if frame.dtype != np.uint8 or frame.ndim not in (2, 3) or channels not in (1, 3, 4) or not frame.size:
         raise InputError(
-            f"a frame must be uint8, of shape (height, width) or (height, width, 3), not {frame.dtype} {frame.shape}"
+            f"a frame must be uint8, of shape (height, width) or (height, width, 3), "
+            f"not {frame.dtype} {frame.shape}"
         )
     if channels == 1:
         return frame.reshape(frame.shape[:2])
@@ -49,8 +50,8 @@ def resize_same_view(frame: np.ndarray, shape: tuple[int, ...], name: str) -> np
         return frame
     if abs(width * wanted_height / (height * wanted_width) - 1) > 0.03:
         raise InputError(
-            f"{name}: a frame of {width} × {height} has another aspect ratio than {wanted_width} × {wanted_height}, "
-            "so it is not the same view"
+            f"{name}: a frame of {width} × {height} has another aspect ratio than "
+            f"{wanted_width} × {wanted_height}, so it is not the same view"
         )
     method = cv2.INTER_AREA if width > wanted_width else cv2.INTER_LINEAR
     return cv2.resize(frame, (wanted_width, wanted_height), interpolation=method)

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -52,11 +53,13 @@ def find_clips(sources: ClipSource | Iterable[ClipSource], fps: float | None = N
     """The clips in paths, folders of clips and arrays of frames. `fps` serves those that have no rate."""
     if fps is not None and not 0 < fps < math.inf:
         raise InputError(f"fps must be a positive number, not {fps}")
-    listed = [sources] if isinstance(sources, str | os.PathLike | np.ndarray | Clip) else list(sources)
+    listed: list[Any] = (
+        [sources] if isinstance(sources, str | os.PathLike | np.ndarray | Clip) else list(sources)
+    )
     if not listed:
         raise InputError("no clip was given")
     if all(isinstance(source, np.ndarray) and _is_one_frame(source) for source in listed):
-        if len({np.shape(frame) for frame in listed}) > 1:  # type: ignore[arg-type]
+        if len({np.shape(frame) for frame in listed}) > 1:
             raise InputError("the frames of a list must all have the same shape")
         listed = [np.array(listed)]
     clips: list[Clip] = []

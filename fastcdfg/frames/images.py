@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,9 @@ def natural_key(name: str) -> list[str | int]:
 def visible_entries(folder: Path) -> list[Path]:
     """A folder's entries in natural order, less what operating systems and unfinished writes leave there."""
     entries = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "@eaDir"))]
-    return sorted(entries, key=lambda path: (natural_key(path.stem), path.name))
+    return sorted(
+        entries, key=lambda path: (natural_key(path.name if path.is_dir() else path.stem), path.name)
+    )
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -62,7 +65,7 @@ class ImageClip(Clip):
     def __init__(self, folder: Path, files: list[Path], fps: float | None) -> None:
         super().__init__(folder.name or folder.resolve().name, folder, fps)
         if len({file.stem for file in files}) < len(files):
-            twin = next(a for a, b in zip(files, files[1:], strict=False) if a.stem == b.stem)
+            twin = next(a for a, b in pairwise(files) if a.stem == b.stem)
             raise InputError(f"{folder}: frame {twin.stem} is there in two formats; keep one")
         self.files = files
 

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from array_api_compat import array_namespace
-
-from fastcdfg_kernels.arrays import Array, cast_like, row_blocks
+from fastcdfg_kernels.arrays import Array, array_namespace, cast_like, row_blocks
 from fastcdfg_kernels.pairwise import Centred, centre_rows, rbf
 
 

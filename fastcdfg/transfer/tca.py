@@ -8,14 +8,22 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from array_api_compat import array_namespace, device
 
 from fastcdfg.errors import InputError
-from fastcdfg.svm import default_gamma
+from fastcdfg.svm import default_gamma, require_spread
 from fastcdfg.transfer.projection import Decomposition, Projection
-from fastcdfg_kernels.arrays import Array, as_double, beside, cast_like, checked_linalg, row_blocks, to_host
+from fastcdfg_kernels.arrays import (
+    Array,
+    array_namespace,
+    as_double,
+    beside,
+    cast_like,
+    checked_linalg,
+    row_blocks,
+    to_host,
+)
 from fastcdfg_kernels.gram import MEMORY_BUDGET, FactoredGram, HalfGram, value_bytes
-from fastcdfg_kernels.krylov import leading_singular
+from fastcdfg_kernels.krylov import SEED, leading_singular
 from fastcdfg_kernels.pairwise import Centred, centre_rows, mean_row, rbf
 
 # A narrower kernel folds outliers back among the normal rows.
@@ -43,6 +51,7 @@ def fit_tca(
     count, centre = sum(sizes), mean_row(parts)
     if kernel == "linear":
         points = centre_rows(parts, centre)
+        require_spread(points.total_variance, count)
         factored = FactoredGram(points.rows, centre)
         values, weights, embedded = _solve(factored, centre, sizes, components, mu, points.total_variance)
         projection = Projection(cast_like(centre, factored.pull(weights)), centre)
@@ -110,7 +119,7 @@ def _fit_on_landmarks(
         [_spread_rows(part, -(-wanted * part.shape[0] // count)) for part in parts], centre
     )
     whitening = _inverse_root(landmarks, gamma)
-    features = xp.empty((count, whitening.shape[1]), dtype=centre.dtype, device=device(centre))
+    features = xp.empty((count, whitening.shape[1]), dtype=centre.dtype, device=centre.device)
     start = 0
     for block in blocks:
         values = rbf(centre_rows([block], centre), landmarks, gamma)
@@ -132,18 +141,18 @@ def _fit_on_landmarks(
 
 def _spread_rows(rows: Array, count: int) -> Array:
     """Rows evenly spaced along a fixed direction: a fair sample that does not depend on their order."""
-    direction = beside(rows, np.random.default_rng(0).standard_normal(rows.shape[1]), rows.dtype)
+    direction = beside(rows, np.random.default_rng(SEED).standard_normal(rows.shape[1]), rows.dtype)
     order = np.argsort(to_host(rows @ direction), kind="stable")
     chosen = order[(np.arange(count) * 2 + 1) * len(order) // (2 * count)]
     return array_namespace(rows).take(rows, beside(rows, chosen), axis=0)
 
 
 def _inverse_root(landmarks: Centred, gamma: float) -> Array:
-    """T such that T Tᵀ inverts the landmarks' kernel matrix, with a ridge above the rounding of its values."""
+    """T such that T Tᵀ inverts the landmarks' kernel matrix, with a ridge above its rounding."""
     xp, count = array_namespace(landmarks.rows), landmarks.rows.shape[0]
     rows = as_double(landmarks.rows)
     exact = Centred(rows, xp.vecdot(rows, rows))
     ridge = max(float(xp.finfo(landmarks.rows.dtype).eps), 1e-12) * count
-    gram = rbf(exact, exact, gamma) + ridge * xp.eye(count, dtype=xp.float64, device=device(rows))
+    gram = rbf(exact, exact, gamma) + ridge * xp.eye(count, dtype=xp.float64, device=rows.device)
     with checked_linalg(rows):
         return cast_like(landmarks.rows, xp.linalg.inv(xp.linalg.cholesky(gram)).T)

@@ -2,15 +2,33 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device, is_cupy_array
 
 Array = Any
 """A NumPy or CuPy array, or any other that follows the array API standard."""
 
 BLOCK_VALUES = 1 << 22
+
+
+def is_cupy_array(array: Array) -> bool:
+    return type(array).__module__.partition(".")[0] == "cupy"
+
+
+def array_namespace(array: Array) -> Any:
+    return _cupy_namespace() if is_cupy_array(array) else array.__array_namespace__()
+
+
+@cache
+def _cupy_namespace() -> Any:
+    """CuPy lacks parts of the standard. A bare machine may have only scikit-learn's copy of the adapter."""
+    try:
+        return import_module("array_api_compat.cupy")
+    except ModuleNotFoundError:
+        return import_module("sklearn.externals.array_api_compat.cupy")
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -21,7 +39,7 @@ def to_host(array: Array) -> np.ndarray:
 
 def beside(reference: Array, values: Any, dtype: Any = None) -> Array:
     """Host `values` as an array on the device of `reference`."""
-    return array_namespace(reference).asarray(values, dtype=dtype, device=device(reference))
+    return array_namespace(reference).asarray(values, dtype=dtype, device=reference.device)
 
 
 def as_double(array: Array) -> Array:

@@ -1,9 +1,8 @@
 """Kernel matrices that stay within a memory budget, on any array namespace."""
 
 import numpy as np
-from array_api_compat import array_namespace, device
 
-from fastcdfg_kernels.arrays import Array, as_double, beside, cast_like, row_blocks, to_host
+from fastcdfg_kernels.arrays import Array, array_namespace, as_double, beside, cast_like, row_blocks, to_host
 from fastcdfg_kernels.pairwise import Centred, rbf
 
 MEMORY_BUDGET = 3 << 29
@@ -29,7 +28,7 @@ class HalfGram:
     def times(self, block: Array) -> Array:
         xp = array_namespace(block)
         block = cast_like(self._strips[0][1], block)
-        product = xp.zeros(block.shape, dtype=xp.float64, device=device(block))
+        product = xp.zeros(block.shape, dtype=xp.float64, device=block.device)
         for rows, strip in self._strips:
             product[rows, :] += strip @ block[rows.start :, :]
             if rows.stop < block.shape[0]:
@@ -61,7 +60,7 @@ class RbfRowCache:
         rows = points.rows
         count = rows.shape[0]
         slots = min(count, max(1, budget // (count * value_bytes(rows))))
-        self._cache = array_namespace(rows).empty((slots, count), dtype=rows.dtype, device=device(rows))
+        self._cache = array_namespace(rows).empty((slots, count), dtype=rows.dtype, device=rows.device)
         self._slot_of, self._row_in, self._next = np.full(count, -1), np.full(slots, -1), 0
 
     def among(self, indices: np.ndarray) -> np.ndarray:
@@ -72,7 +71,7 @@ class RbfRowCache:
     def combine(self, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The weighted sum of some rows, on the host."""
         xp, count = array_namespace(self._cache), len(self._slot_of)
-        total = xp.zeros(count, dtype=xp.float64, device=device(self._cache))
+        total = xp.zeros(count, dtype=xp.float64, device=self._cache.device)
         is_cached = self._slot_of[indices] >= 0
         # Cached rows go first, before new ones can push them out.
         for chosen, fetch in ((is_cached, self._recall), (~is_cached, self._compute)):
@@ -122,5 +121,5 @@ class LinearRows:
 
 def project_double(rows: Array, direction: Array) -> Array:
     """rows @ direction in float64, converting a block at a time."""
-    blocks = row_blocks(*rows.shape, 1 << 17)
+    blocks = row_blocks(rows.shape[0], rows.shape[1], 1 << 17)
     return array_namespace(rows).concat([as_double(rows[block, :]) @ direction for block in blocks])

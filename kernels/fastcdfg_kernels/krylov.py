@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from array_api_compat import array_namespace
 
-from fastcdfg_kernels.arrays import Array, as_double, beside, checked_linalg, to_host
+from fastcdfg_kernels.arrays import Array, array_namespace, as_double, beside, checked_linalg, to_host
 
 BLOCK_COLUMNS = 32
 DENSE_COLUMNS = 384
 NULL_RATIO = 1e-5
+SEED = 0
 
 
 class Singular(NamedTuple):
@@ -36,7 +36,7 @@ def leading_singular(
     below `noise`, or NULL_RATIO of the largest, are null and are dropped.
     """
     xp = array_namespace(like)
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(SEED)
     is_small = columns <= max(DENSE_COLUMNS, 2 * count)
     width = max(BLOCK_COLUMNS, count // 4)
     start = beside(like, np.eye(columns) if is_small else random.standard_normal((columns, width)))

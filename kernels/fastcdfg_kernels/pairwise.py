@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from array_api_compat import array_namespace, device
 from numba import njit
 
-from fastcdfg_kernels.arrays import Array, as_double, cast_like, row_blocks
+from fastcdfg_kernels.arrays import Array, array_namespace, as_double, beside, cast_like, row_blocks
 
 # Small enough for the second-level cache, so that several passes over a block cost one from memory.
 _CACHED_VALUES = 1 << 17
@@ -37,12 +36,12 @@ class Centred(NamedTuple):
 
 def mean_row(parts: Sequence[Array]) -> Array:
     """The mean of the rows of all the parts, in their type. Rows that are all equal give that row."""
-    xp = array_namespace(*parts)
+    xp = array_namespace(parts[0])
     origin = parts[0][0, :]
     total = sum(
         as_double(xp.sum(part[block, :] - origin, axis=0))
         for part in parts
-        for block in row_blocks(*part.shape, _CACHED_VALUES)
+        for block in row_blocks(part.shape[0], part.shape[1], _CACHED_VALUES)
     )
     return origin + cast_like(origin, total / sum(part.shape[0] for part in parts))
 
@@ -51,7 +50,7 @@ def centre_rows(parts: Sequence[Array], centre: Array) -> Centred:
     """Stack the parts less `centre`, with no second copy."""
     xp = array_namespace(centre)
     count = sum(part.shape[0] for part in parts)
-    rows = xp.empty((count, centre.shape[0]), dtype=centre.dtype, device=device(centre))
+    rows = xp.empty((count, centre.shape[0]), dtype=centre.dtype, device=centre.device)
     start = 0
     for part in parts:
         rows[start : start + part.shape[0], :] = cast_like(centre, part)
@@ -60,16 +59,25 @@ def centre_rows(parts: Sequence[Array], centre: Array) -> Centred:
     return Centred(rows, xp.vecdot(rows, rows))
 
 
+def squared_distances(left: Centred, right: Centred) -> Array:
+    """For every pair of rows. Rounding can leave one a little below zero."""
+    distances = (left.rows * -2.0) @ right.rows.T
+    distances += left.squares[:, None]
+    distances += right.squares
+    return distances
+
+
 def rbf(left: Centred, right: Centred, gamma: float) -> Array:
     """exp(-gamma * |l - r|²) for every pair of rows."""
-    xp = array_namespace(left.rows)
-    exponents = left.rows @ right.rows.T
-    exponents *= 2.0
-    exponents -= left.squares[:, None]
-    exponents -= right.squares
-    exponents *= gamma
-    # Rounding can leave a distance below zero, and subnormal results would slow every later product.
-    return xp.exp(xp.clip(exponents, -60.0, 0.0))
+    values = squared_distances(left, right)
+    xp = array_namespace(values)
+    # Subnormal results would slow every later product.
+    least, most = beside(values, -60.0, values.dtype), beside(values, 0.0, values.dtype)
+    step = max(1, _CACHED_VALUES // values.shape[1]) if isinstance(values, np.ndarray) else values.shape[0]
+    for start in range(0, values.shape[0], step):
+        block = slice(start, min(start + step, values.shape[0]))
+        values[block, :] = xp.exp(xp.minimum(xp.maximum(values[block, :] * -gamma, least), most))
+    return values
 
 
 def log_rbf_sum(rows: Centred, anchors: Centred, log_weights: Array, gamma: float) -> Array:

@@ -1,0 +1,22 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+_DEVICE = Option(metavar="auto|cpu|cuda", help="Where to compute; auto says which it took.")
+_PRECISION = Option(
+    metavar="auto|fp32|fp16|int16|int8", help="For VGG, auto is int16 on a CPU, fp16 on CUDA."
+)
+
+Device = Annotated[str, _DEVICE]
+OptionalDevice = Annotated[str | None, _DEVICE]
+Precision = Annotated[str, _PRECISION]
+OptionalPrecision = Annotated[str | None, _PRECISION]
+Threads = Annotated[int | None, Option(metavar="N", help="CPU threads.  [default: every core]")]
+Fps = Annotated[float | None, Option(metavar="N", help="The frame rate of image folders.")]
+Weights = Annotated[
+    Path | None, Option(metavar="FILE", help="VGG weights: safetensors, with timm's or torchvision's keys.")
+]
+DESCRIPTOR_HELP = "vgg19, vgg16, motion or the path of an .onnx file."

@@ -1,0 +1,156 @@
+"""The commands that compare domains: sweep, demo and sources."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import fastcdfg
+from fastcdfg.cli import options
+from fastcdfg.errors import InputError
+
+if TYPE_CHECKING:
+    from fastcdfg.sweeps.results import SweepResults
+
+app = typer.Typer()
+
+TERMINAL_ROWS = 48
+_GAMMA = "X|default"
+
+
+@app.command()
+def sweep(
+    domains: Annotated[
+        list[Path] | None, Argument(metavar="DOMAIN...", help="One folder for each camera.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="For the results; the same command resumes.")
+    ] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="The grid as TOML; options override it.")
+    ] = None,
+    paper: Annotated[bool, Option("--paper", help="The paper's settings: a linear SVM, and fp32.")] = False,
+    descriptor: Annotated[
+        list[str] | None, Option(metavar="NAME", help=f"{options.DESCRIPTOR_HELP}  [default: vgg19]")
+    ] = None,
+    transfer: Annotated[list[str] | None, Option(metavar="none|pca|tca", help="[default: all three]")] = None,
+    components: Annotated[
+        list[int] | None, Option(metavar="N", help="Of PCA and TCA.  [default: 80]")
+    ] = None,
+    svm_kernel: Annotated[list[str] | None, Option(metavar="rbf|linear", help="[default: rbf]")] = None,
+    svm_gamma: Annotated[
+        list[str] | None, Option(metavar=_GAMMA, help="[default: 1 / total variance]")
+    ] = None,
+    nu: Annotated[list[float] | None, Option(metavar="X", help="[default: 0.25]")] = None,
+    tca_kernel: Annotated[list[str] | None, Option(metavar="rbf|linear", help="[default: rbf]")] = None,
+    tca_gamma: Annotated[
+        list[str] | None, Option(metavar=_GAMMA, help="[default: 0.1 / total variance]")
+    ] = None,
+    mu: Annotated[list[float] | None, Option(metavar="X", help="TCA's regularization.  [default: 1]")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the input, and show the sweep's size.")] = False,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    device: options.OptionalDevice = None,
+    precision: options.OptionalPrecision = None,
+    threads: options.Threads = None,
+    fps: options.Fps = None,
+    weights: options.Weights = None,
+) -> None:
+    """Train on each domain and test on each. Repeat any setting to sweep over its values."""
+    arguments = dict(locals())
+    from fastcdfg.sweeps.grid import GRID_KEYS
+
+    grid = {name: None if arguments[name] in ([], ()) else arguments[name] for name in GRID_KEYS}
+    grid["paper"] = paper or None
+    if dry_run:
+        size = fastcdfg.sweep_size(config=config, **grid)
+        typer.echo(
+            f"{size.cells:,} cells: {size.domains} sources × {size.domains} targets × {size.descriptors} "
+            f"descriptors × {size.settings:,} settings, over {size.frames:,} frames"
+        )
+        return
+    if out is None:
+        raise InputError("give --out DIR for the results")
+    _show(fastcdfg.sweep(out=out, config=config, scheduler=scheduler, progress=True, **grid), out)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="For the scenes and the results.")] = Path(
+        "fastcdfg-demo"
+    ),
+    descriptor: Annotated[str, Option(metavar="NAME", help=options.DESCRIPTOR_HELP)] = "motion",
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+    weights: options.Weights = None,
+) -> None:
+    """Generate three small labelled scenes, and sweep them."""
+    from fastcdfg.synthetic import CAMERAS, write_domain
+
+    typer.echo(f"generating three scenes in {out / 'scenes'}, to be described by {descriptor}", err=True)
+    domains = [write_domain(camera, out / "scenes" / camera.name) for camera in CAMERAS]
+    _show(
+        fastcdfg.sweep(
+            domains,
+            out=out,
+            descriptor=descriptor,
+            progress=True,
+            device=device,
+            precision=precision,
+            threads=threads,
+            weights=weights,
+        ),
+        out,
+    )
+
+
+@app.command()
+def sources(
+    target: Annotated[Path, Argument(metavar="TARGET", help="The new camera's normal clips.")],
+    candidates: Annotated[
+        list[Path], Argument(metavar="SOURCE...", help="Domains, or folders of normal clips.")
+    ],
+    descriptor: Annotated[str, Option(metavar="NAME", help=options.DESCRIPTOR_HELP)] = "vgg19",
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+    fps: options.Fps = None,
+    weights: options.Weights = None,
+) -> None:
+    """Rank sources for a camera with no labels, by how alike their normal frames look."""
+    from fastcdfg.cli.terminal import print_table
+
+    ranked = fastcdfg.rank_sources(
+        target,
+        candidates,
+        descriptor,
+        progress=True,
+        device=device,
+        precision=precision,
+        threads=threads,
+        fps=fps,
+        weights=weights,
+    )
+    rows = [[source, str(rank), f"{mmd:.4g}"] for rank, source, mmd in ranked.iter_rows()]
+    note = "Nearest first. Likeness is only a guess at accuracy; docs/sweeps.md says how often it was right."
+    print_table("Sources", ["source", "rank", "MMD"], rows, 1, note)
+
+
+def _show(results: "SweepResults", out: Path) -> None:
+    from fastcdfg.cli.terminal import print_table
+    from fastcdfg.sweeps import views
+
+    wording = views.Wording(results.results)
+    shown = [views.ranking_view(results, wording, per_target=3)]
+    if results.results.height <= TERMINAL_ROWS:
+        shown[:0] = [
+            views.detection_view(results, wording),
+            views.generalization_view(results, wording, brief=True),
+        ]
+    for view in shown:
+        if view.rows:
+            print_table(view.title, view.header, view.rows, view.first_number, view.note)
+    typer.echo(f"Wrote {out / 'results.csv'}, {out / 'generalization.csv'} and {out / 'report.html'}")
+    if results.failures.height:
+        raise typer.Exit(1)

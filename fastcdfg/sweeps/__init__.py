@@ -1,0 +1,1 @@
+"""Sweeps: every source against every target, over a grid of settings."""

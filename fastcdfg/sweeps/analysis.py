@@ -1,0 +1,132 @@
+"""From a sweep's scores to its tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fastcdfg.bootstrap import RESAMPLES, Bootstrap, interval, is_undecided
+from fastcdfg.domains import Domain
+from fastcdfg.measures import comparisons_of, generalization_of
+from fastcdfg.metrics import roc
+from fastcdfg.result_rows import OUTCOME_COLUMNS, ResultTable, Row, to_frame
+from fastcdfg.sweeps.ledger import Ledger
+from fastcdfg.sweeps.plan import Plan
+from fastcdfg.sweeps.results import SETTING_COLUMNS, SweepResults
+
+CHANCE = 50.0
+_SCHEMA = {"source": pl.String, "target": pl.String, **SETTING_COLUMNS, **OUTCOME_COLUMNS}
+
+
+@dataclass(frozen=True)
+class TestSet:
+    labels: np.ndarray
+    bootstrap: Bootstrap
+
+
+class TestSets(dict[str, TestSet]):
+    """Each domain's labels, checked against the frames that were really decoded."""
+
+    def of(self, domain: Domain, lengths: Sequence[int]) -> TestSet:
+        if domain.name not in self:
+            labels = domain.labels(lengths)
+            # Domains are resampled independently, each by a seed that its place in the sweep does not change.
+            self[domain.name] = TestSet(labels, Bootstrap(labels, lengths, bootstrap_seed(domain)))
+        return self[domain.name]
+
+
+def bootstrap_seed(domain: Domain) -> int:
+    return int(domain.test[0].digest[:8], 16)
+
+
+def analyse(plans: Sequence[Plan], ledger: Ledger, test_sets: TestSets, run: dict[str, Any]) -> SweepResults:
+    rows, resamples, scores = [], [], []
+    for plan in plans:
+        for cell in plan.cells:
+            row: Row = {"source": cell.source, "target": cell.target, "descriptor": plan.descriptor.name}
+            row |= cell.settings.columns() | {"precision": plan.descriptor.precision}
+            record, drawn = ledger.records.get(cell.key), np.full((2, RESAMPLES), np.nan)
+            if record is None:
+                row["error"] = ledger.failures[cell.key]
+            else:
+                test = test_sets.of(plan.domains[cell.target], record.facts["test_lengths"])
+                curve, drawn = roc(test.labels, record.values), test.bootstrap.resample(record.values)
+                (row["auc_low"], row["eer_low"]), (row["auc_high"], row["eer_high"]) = interval(
+                    drawn
+                ).tolist()
+                row |= record.facts | {"auc": curve.auc, "eer": curve.eer}
+            rows.append({name: row.get(name) for name in _SCHEMA})
+            resamples.append(drawn)
+            scores.append(record.values if record else None)
+    table, results = ResultTable(rows, resamples), pl.DataFrame(rows, schema=_SCHEMA)
+    tables = [results, generalization_of(table), comparisons_of(table), _ranking(rows, resamples)]
+    results, generalization, comparisons, ranking, similarity = map(
+        _tidy, [*tables, _similarity(plans, ledger, results)]
+    )
+    return SweepResults(results, generalization, comparisons, ranking, similarity, run, scores)
+
+
+def _tidy(table: pl.DataFrame) -> pl.DataFrame:
+    """One type for a column even when it is empty, and percentages without their rounding noise."""
+    flags = ("negative_", "worse_", "inequality_", "undecided_", "all_hold", "beats_", "tied_")
+    percentages = [name for name in table.columns if {"auc", "eer"} & set(name.split("_"))]
+    types: dict[str, Any] = dict.fromkeys(percentages, pl.Float64) | _SCHEMA | {"rank": pl.Int64}
+    types |= {name: pl.Boolean for name in table.columns if name.startswith(flags)}
+    table = table.with_columns(
+        pl.col(name).cast(types.get(name, pl.String if dtype == pl.Null else dtype))
+        for name, dtype in table.schema.items()
+    )
+    return table.with_columns(pl.col(percentages).round(10))
+
+
+def _ranking(rows: Sequence[Row], resamples: Sequence[np.ndarray]) -> pl.DataFrame:
+    """By AUC, for each target. A detector whose interval reaches chance gets no rank."""
+    ranked = []
+    for target in dict.fromkeys(row["target"] for row in rows):
+        cells = [
+            index for index, row in enumerate(rows) if row["target"] == target and row["auc"] is not None
+        ]
+        cells.sort(key=lambda index: (rows[index]["auc_low"] <= CHANCE, -rows[index]["auc"]))
+        for place, index in enumerate(cells, 1):
+            beats_chance = rows[index]["auc_low"] > CHANCE
+            is_tied = beats_chance and bool(is_undecided(resamples[index][0], resamples[cells[0]][0]))
+            verdict = {
+                "rank": place if beats_chance else None,
+                "beats_chance": beats_chance,
+                "tied_with_best": is_tied,
+            }
+            ranked.append(rows[index] | verdict)
+    outcome = ["auc", "auc_low", "auc_high", "eer", "beats_chance", "tied_with_best"]
+    return to_frame(ranked, ["target", "rank", "source", *SETTING_COLUMNS, *outcome])
+
+
+def _similarity(plans: Sequence[Plan], ledger: Ledger, results: pl.DataFrame) -> pl.DataFrame:
+    """Each target's other sources by the distance of their normal frames, beside their rank by labels."""
+    rows = [
+        (plan.descriptor.name, *pair, float(ledger.records[job.key].values[0]))
+        for plan in plans
+        for job in plan.distances
+        for pair in (job.domains, job.domains[::-1])
+        if job.key in ledger.records
+    ]
+    keys = ["descriptor", "target", "source"]
+    distances = pl.DataFrame(rows, schema={**dict.fromkeys(keys, pl.String), "mmd": pl.Float64}, orient="row")
+    labelled = results.group_by(keys).agg(mean_auc=pl.col("auc").mean())
+    return (
+        distances.join(labelled, on=keys)
+        .with_columns(
+            mmd_rank=pl.col("mmd").rank("min").over(keys[:2]).cast(pl.Int64),
+            labelled_rank=pl.col("mean_auc").rank("min", descending=True).over(keys[:2]).cast(pl.Int64),
+        )
+        .sort(*keys[:2], "mmd_rank", "source")
+    )
+
+
+def rank_agreement(similarity: pl.DataFrame) -> tuple[int, int]:
+    """How many pairs of a target's sources the distance puts in the labels' order, and of how many."""
+    pairs = similarity.join(similarity, on=["descriptor", "target"]).filter(
+        pl.col("mean_auc") > pl.col("mean_auc_right")
+    )
+    return pairs.filter(pl.col("mmd") < pl.col("mmd_right")).height, pairs.height

@@ -1,0 +1,102 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastcdfg_kernels.dense import dense_relu, pack_weights
+from fastcdfg_kernels.winograd import Workspace, convolve, convolve_grey, pack_filters
+from tests import naive
+from tests.samples import relative_error
+
+SPACE = Workspace()
+
+
+def run(images, filters, bias, pool):
+    count, height, width, _ = images.shape
+    out = np.full((count, height >> pool, width >> pool, len(bias)), np.nan, np.float32)
+    convolve(images, pack_filters(filters), bias, pool, out, SPACE)
+    return out
+
+
+def layer(seed, shape, outputs, scale=1.0):
+    random = np.random.default_rng(seed)
+    parts = scale * random.standard_normal(shape).clip(0), random.standard_normal((outputs, shape[3], 3, 3))
+    return [part.astype(np.float32) for part in (*parts, scale * random.standard_normal(outputs))]
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(
+    st.tuples(st.integers(1, 3), st.integers(1, 19), st.integers(1, 19), st.sampled_from([32, 64, 96])),
+    st.sampled_from([32, 64, 160]),
+    st.booleans(),
+    st.sampled_from([1e-6, 1.0, 1e6]),
+)
+def test_convolution_matches_the_direct_sum(shape, outputs, pool, scale):
+    shape = (shape[0], shape[1] << pool, shape[2] << pool, shape[3])
+    parts = layer(sum(shape), shape, outputs, scale)
+    assert relative_error(run(*parts, pool), naive.convolution(*parts, pool)) < 1e-3
+
+
+def test_rows_in_line_with_the_weights_do_not_overflow():
+    rows = np.stack([np.ones(25088), np.eye(1, 25088)[0], np.zeros(25088)]).astype(np.float32)
+    matrix = np.resize(rows, (32, 25088))
+    found = dense_relu(rows, pack_weights(matrix[None]), np.zeros(32, np.float32))
+    np.testing.assert_allclose(found, rows @ matrix.T, rtol=5e-3)
+
+
+@pytest.mark.parametrize("count", [1, 6, 13])
+def test_dense_layer_matches_the_product(count):
+    random = np.random.default_rng(count)
+    rows, matrix, bias = (
+        random.standard_normal(shape, np.float32) for shape in ((count, 256), (96, 256), 96)
+    )
+    expected = np.maximum(rows.astype(float) @ matrix.T + bias, 0)
+    assert relative_error(dense_relu(rows, pack_weights(matrix[None]), bias), expected) < 5e-4
+
+
+def test_an_image_does_not_depend_on_its_batch():
+    images, filters, bias = layer(0, (5, 14, 14, 64), 64)
+    assert np.array_equal(run(images, filters, bias, True)[3], run(images[3:4], filters, bias, True)[0])
+
+
+def test_grey_layer_takes_its_bias_by_border():
+    image, filters, _ = layer(1, (1, 5, 7, 1), 64)
+    bias = np.random.default_rng(2).standard_normal((3, 3, 64), np.float32)
+    out = np.empty((5, 7, 64), np.float32)
+    convolve_grey(np.pad(image[0, ..., 0], 1), filters[:, 0].transpose(1, 2, 0).copy(), bias, out)
+    by_pixel = bias[[0, 1, 1, 1, 2]][:, [0, 1, 1, 1, 1, 1, 2]]
+    np.testing.assert_allclose(out, naive.convolution(image, filters, by_pixel, False)[0], atol=1e-5)
+
+
+def test_shapes_that_do_not_fit_never_reach_the_kernels():
+    images, filters, bias = layer(0, (1, 8, 8, 64), 64)
+    with pytest.raises(ValueError, match="do not fit"):
+        run(images[..., :32].copy(), filters, bias, False)
+    with pytest.raises(ValueError, match="wrong shape"):
+        convolve(images, pack_filters(filters), bias, True, np.empty_like(images), SPACE)
+    with pytest.raises(ValueError, match="multiples"):
+        pack_weights(np.ones((1, 30, 30), np.float32))
+
+
+@pytest.mark.parametrize(("feature", "lanes"), [("", 4), ("+avx512bw", 16)])
+def test_other_vector_widths(feature, lanes, tmp_path):
+    """The width follows a feature list that LLVM does not see, so any CPU can run every width."""
+    script = f"""
+import numba
+real, numba.config.CPU_FEATURES = numba.config.CPU_FEATURES, "{feature}"
+from fastcdfg_kernels import simd
+numba.config.CPU_FEATURES = real
+assert simd.LANES == {lanes}
+from tests import test_convolution as tests
+for pool in (False, True):
+    parts = tests.layer(0, (2, 14, 10, 64), 96)
+    assert tests.relative_error(tests.run(*parts, pool), tests.naive.convolution(*parts, pool)) < 1e-3
+tests.test_dense_layer_matches_the_product(13)
+tests.test_grey_layer_takes_its_bias_by_border()
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

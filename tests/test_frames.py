@@ -1,0 +1,174 @@
+import tracemalloc
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from fastcdfg import InputError
+from fastcdfg.frames import find_clips
+from tests.samples import noise_frames, write_images
+
+
+def read(source):
+    [clip] = find_clips(source)
+    frames = np.stack(list(clip.frames()))
+    assert len(frames) == clip.length
+    return frames, clip.warnings
+
+
+def write_steps(path, codec, count=30, size=(64, 48), spoil=None, audio=False, **options):
+    """A video whose frame n has the brightness 20 + 7n."""
+    with av.open(path, "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}) as container:
+        sound = container.add_stream("aac", 8000) if audio else None
+        stream = container.add_stream(codec, 10, options=options)
+        (stream.width, stream.height), stream.pix_fmt = (
+            size,
+            {"mjpeg": "yuvj420p", "ffv1": "gray"}.get(codec, "yuv420p"),
+        )
+        images = [
+            av.VideoFrame.from_ndarray(np.full(size[::-1], 20 + 7 * n, np.uint8), "gray")
+            for n in range(count)
+        ]
+        container.mux([packet for image in [*images, None] for packet in stream.encode(image)])
+        if sound:
+            silence = av.AudioFrame.from_ndarray(np.zeros((2, 1024), np.float32), "fltp", "stereo")
+            silence.sample_rate = 8000
+            container.mux([*sound.encode(silence), *sound.encode()])
+    if spoil is not None:
+        with av.open(path) as container:
+            start, length = [(packet.pos, packet.size) for packet in container.demux()][spoil]
+        content = bytearray(path.read_bytes())
+        content[start : start + length] = b"\xfe" * length
+        path.write_bytes(content)
+    return path
+
+
+def step_numbers(frames):
+    return np.round((frames.mean(axis=(1, 2)) - 20) / 7).astype(int)
+
+
+def test_frames_come_in_natural_order_without_stray_files(tmp_path):
+    frames = noise_frames(12)
+    folder = write_images(tmp_path / "café cam", frames, "frame_{}.PNG")
+    for name in (".DS_Store", "._frame_1.PNG", "Thumbs.db", "notes.txt"):
+        (folder / name).write_bytes(b"x")
+    assert np.array_equal(read(folder)[0], frames)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "LA", "I;16"])
+def test_image_modes_give_the_same_grey(tmp_path, mode):
+    [frame] = noise_frames(1)
+    image = (
+        Image.fromarray(frame.astype(np.uint16) * 257)
+        if mode == "I;16"
+        else Image.fromarray(frame).convert(mode)
+    )
+    image.save(tmp_path / "1.png")
+    assert np.array_equal(read(tmp_path)[0][0], frame)
+
+
+def test_colour_takes_the_papers_weights(tmp_path):
+    colour = noise_frames(2, shape=(24, 32, 3))
+    for source in (write_images(tmp_path, colour), colour, list(colour)):
+        assert np.abs(read(source)[0] - colour @ [0.299, 0.587, 0.114]).max() <= 0.51
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif"])
+@pytest.mark.parametrize(("broken", "stand_in"), [(1, 2), (3, 2)])
+def test_a_damaged_image_keeps_its_place_and_is_named(tmp_path, suffix, broken, stand_in):
+    whole = read(write_images(tmp_path, noise_frames(4), "{}." + suffix))[0]
+    file = tmp_path / f"{broken}.{suffix}"
+    file.write_bytes(file.read_bytes()[:-200])
+    frames, [warning] = read(tmp_path)
+    whole[broken - 1] = whole[stand_in - 1]
+    assert np.array_equal(frames, whole) and file.name in warning
+
+
+def test_the_damaged_tiff_of_ucsd_ped1(data):
+    frames, [warning] = read(data / "formats/ucsd-ped1/Test017")
+    assert frames.shape == (15, 158, 238) and np.array_equal(frames[7], frames[6]) and "142.tif" in warning
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "libx264", {"audio": True}),
+        ("a.avi", "mpeg4", {"bf": "2", "qmax": "2"}),
+        ("12:00.MKV", "ffv1", {"size": (33, 25)}),
+    ],
+)
+def test_videos(tmp_path, name, codec, options):
+    frames, warnings = read(write_steps(tmp_path / name, codec, **options))
+    assert step_numbers(frames).tolist() == list(range(30)) and not warnings
+    assert find_clips(tmp_path / name, fps=99)[0].fps == 10
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.avi", "mjpeg"), ("a.mp4", "libx264")])
+@pytest.mark.parametrize("spoil", [0, 4, 29])
+def test_a_damaged_packet_keeps_later_frames_aligned(tmp_path, name, codec, spoil):
+    frames, warnings = read(write_steps(tmp_path / name, codec, spoil=spoil, g="10", sc_threshold="0"))
+    intact = slice(10, 30) if spoil < 10 else slice(0, 20)
+    assert len(frames) == 30 and step_numbers(frames)[intact].tolist() == list(range(30))[intact]
+    assert any("cannot be decoded" in warning for warning in warnings)
+
+
+def test_a_cut_off_video_gives_what_it_has_and_says_so(tmp_path):
+    path = write_steps(tmp_path / "a.mp4", "mjpeg")
+    path.write_bytes(path.read_bytes()[:-2000])
+    frames, warnings = read(path)
+    assert 10 < len(frames) < 28 and any("of the 30 frames" in warning for warning in warnings)
+
+
+def test_memory_does_not_grow_with_length(tmp_path):
+    [clip] = find_clips(write_steps(tmp_path / "a.avi", "mpeg4", size=(640, 480)))
+    tracemalloc.start()
+    count = sum(1 for _ in clip.frames())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 30 and peak < 8 * 640 * 480
+
+
+def test_a_frame_of_another_size(tmp_path):
+    write_images(tmp_path, [np.full(shape, 9, np.uint8) for shape in ((24, 32), (48, 64))])
+    assert np.array_equal(read(tmp_path)[0], np.full((2, 24, 32), 9))
+    Image.new("L", (32, 32)).save(tmp_path / "003.png")
+    with pytest.raises(InputError, match=r"frame 3.*aspect ratio"):
+        read(tmp_path)
+
+
+def test_a_folder_of_clips_skips_masks_and_other_files(tmp_path):
+    for name in ("b.10", "b.2", "b.2_gt"):
+        write_images(tmp_path / name, noise_frames(1))
+    write_steps(tmp_path / "a.avi", "mpeg4")
+    (tmp_path / "labels.m").touch()
+    assert [clip.name for clip in find_clips(tmp_path)] == ["a", "b.2", "b.10"]
+
+
+def test_bad_clips_name_the_file_and_the_cause(tmp_path):
+    (tmp_path / "clips/empty").mkdir(parents=True)
+    write_images(tmp_path / "clips/good", noise_frames(1))
+    (tmp_path / "text.mp4").write_text("not a video")
+    (write_images(tmp_path / "junk", []) / "1.png").write_text("not an image")
+    write_images(write_images(tmp_path / "twice", noise_frames(2)), noise_frames(1), "{:03}.jpg")
+    cases = {
+        "missing": "no such file",
+        "clips": "empty: the clip is empty",
+        "clips/empty": "no images or video",
+        "clips/good/001.png": "one image is not a clip",
+        "text.mp4": "cannot be read as video",
+        "junk": "no frame that can be decoded",
+        "twice": "two formats",
+    }
+    for name, cause in cases.items():
+        with pytest.raises(InputError, match=cause) as caught:
+            read(tmp_path / name)
+        assert str(tmp_path / name) in str(caught.value)
+    with pytest.raises(InputError, match="uint8"):
+        read(np.zeros((2, 8, 8)))
+
+
+def test_a_huge_frame_is_refused_before_it_is_decoded(tmp_path):
+    (tmp_path / "1.pgm").write_bytes(b"P5 9000 9000 255 ")
+    with pytest.raises(InputError, match="limit"):
+        read(tmp_path)
