@@ -20,6 +20,8 @@ from fastcdfg.tracks.zones import Zone, read_zones
 
 Row = dict[str, Any]
 
+_LAYER_STEP = 4
+
 
 @dataclass(frozen=True)
 class _Scene:
@@ -161,12 +163,15 @@ def _unusual_tracks(data: Path) -> Section:
     return Section("N-ary trees: unusual tracks", method, rows)
 
 
-def _search_race(scene: _Scene, tree: NaryTreeClassifier, quick: bool) -> Section:
-    model, depth = tree.model_, 2 if quick else len(tree.model_.layers)
+def _search_race(scene: _Scene, tree: NaryTreeClassifier) -> Section:
+    model = tree.model_
     train, test = (model.slicer.cut_whole(part) for part in scene.split(0))
     points, unseen = model.scaler.view("layer", train), model.scaler.view("layer", test)
-    searched = [i for i in range(depth) if (train.layers == i).sum() >= 4]
-    our_time, layers = best_time(lambda: Layers.search(points, train.layers, depth, 0))
+    searched = [i for i in range(1, len(model.layers), _LAYER_STEP) if (train.layers == i).sum() >= 4]
+    chosen = np.isin(train.layers, searched)
+    our_time, layers = best_time(
+        lambda: Layers.search(points[:, chosen], train.layers[chosen], len(model.layers), 0)
+    )
     their_time, theirs = best_time(
         lambda: [tracks_peers.search(points[:, train.layers == i].T.astype(float)) for i in searched], 1
     )
@@ -191,7 +196,8 @@ def _search_race(scene: _Scene, tree: NaryTreeClassifier, quick: bool) -> Sectio
     # Small layers are noisy, so the check allows a little; the table shows the exact figures.
     assert rows[1]["held-out log-likelihood"] > rows[0]["held-out log-likelihood"] - 0.1, rows
     method = (
-        f"{scene.name}, fold 0: {depth} layers, {(train.layers < depth).sum():,} slices. Both use 10 folds, "
+        f"{scene.name}, fold 0: one layer in {_LAYER_STEP}, from the second, since scikit-learn needs many "
+        f"minutes for them all ({len(searched)} layers, {chosen.sum():,} slices). Both use 10 folds, "
         "full covariances, and the same floor, tolerance and stopping rule. scikit-learn starts each fit "
         "from k-means, and fastcdfg from the previous size. The likelihood is scikit-learn's, in nats for "
         "each slice of the test tracks. scikit-learn runs once, and fastcdfg is the best of three."
@@ -244,4 +250,4 @@ def run(data: Path | None, quick: bool) -> list[Section]:
         sections += [_early_warning(scenes, range(3)), _unusual_tracks(data)]
     raced = scenes[-1]
     tree = NaryTreeClassifier(slice_frames=raced.slice_frames).fit(raced.split(0)[0], raced.zone)
-    return [*sections, _search_race(raced, tree, quick), _classify_race(raced, tree)]
+    return [*sections, _search_race(raced, tree), _classify_race(raced, tree)]

@@ -163,6 +163,8 @@ class Scaler:
             moments[view] = np.array(
                 [centres, np.maximum(scales, least[view] + sizes + [0.5] * len(slicer.types))]
             )
+        # Under the habit mixture's broad floor, neighbouring lanes would otherwise blur into one.
+        moments["habit"][1, :2] /= 3
         return cls(slicer.slice_frames, speed, moments)
 
     def view(self, view: str, slices: Slices) -> np.ndarray:

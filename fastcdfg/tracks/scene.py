@@ -20,7 +20,7 @@ ORDINARY_SHARE = 0.9
 """This share of safe slices counts as no surprise at all."""
 STRAIN_DECAY = 0.6
 """Surprise adds up and fades, so that several odd slices in a row outweigh one glitch."""
-MARK_RADIUS = 1.0
+MARK_RADIUS = 1.5
 """How far an operator's mark reaches, in standardized units."""
 
 

@@ -87,10 +87,9 @@ def fit_model(
     slices = slicer.cut_whole(tracks)
     judged = np.isfinite(slices.peaks(np.zeros(len(slices.layers))))
     if not paper and (count := (judged & ~abnormal).sum()) < 2:
-        raise InputError(
-            f"{tracks.source}: fitting needs two or more safe tracks that span several frames, and there are "
-            f"{count} ({abnormal.sum():,} of {len(tracks):,} tracks are abnormal)"
-        )
+        message = "%s: only %d safe tracks span several frames, so the paper's rules are used"
+        log.warning(message, tracks.source, count)
+        paper = True
     scaler = Scaler.fit(slices, slicer)
     crowds = np.bincount(slices.layers[slices.layers < MAX_LAYERS])
     depth = len(crowds) if paper else int(np.flatnonzero(crowds >= min(FOLDS, crowds[0]))[-1]) + 1
