@@ -210,8 +210,8 @@ def find_layout(source: str, head: bytes, known: Collection[str]) -> Layout | No
             names = tuple(map(column_name, cells))
             if (count := sum(name in known for name in names)) > most:
                 best, most = Layout(source, separator, names, offset + len(raw), number + 1), count
-            filled = [cell for cell in cells if cell.strip()]
-            if len(filled) > 2 and all(map(_is_number, filled)):
+            # Mostly numbers is enough, so that a first row with a bad cell is not taken for a title.
+            if sum(map(_is_number, cells)) > max(2, sum(bool(cell.strip()) for cell in cells) / 2):
                 start = offset + len(raw) - len(raw.removeprefix(b"\xef\xbb\xbf"))
                 return best or Layout(source, separator, ("",) * len(cells), start, number)
         offset += len(raw)

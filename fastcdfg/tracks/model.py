@@ -1,5 +1,6 @@
 """A fitted model, and the one pipeline that judges tracks with it, whole or as they arrive."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -19,6 +20,9 @@ from fastcdfg_kernels.tree_walk import NEVER, PROGRESS, walk
 VERDICTS = ("normal", "unusual", "abnormal")
 
 _BATCH_ROWS = 1 << 16  # a batch's slices then stay in the processor's cache
+
+
+log = logging.getLogger("fastcdfg")
 
 
 def probability(log_odds: np.ndarray) -> np.ndarray:
@@ -94,6 +98,10 @@ class Model:
 
     def classify(self, tracks: Tracks) -> pl.DataFrame:
         frames, x, y, extras = self.slicer.samples(tracks)
+        if self.slicer.types and len(tracks) and not extras[len(self.slicer.sizes) :].any():
+            log.warning(
+                "%s: no object is of a type that the model knows %s", tracks.source, self.slicer.types
+            )
         progress, before_entry = new_progress(len(tracks)), tracks.rows_before(inside(self.zone, x, y))
         entered = before_entry < tracks.lengths
         progress["entry_frame"][entered] = frames[(tracks.starts[:-1] + before_entry)[entered]]

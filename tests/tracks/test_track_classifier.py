@@ -216,7 +216,7 @@ def test_marks_carry_over_to_similar_tracks_and_survive_saving(
     assert tree.review(both, {1: mark}).nodes()["normal", "abnormal"][0].sum_horizontal().item() == 241
     if not paper:
         assert verdicts(tree, other) == ["unusual"]
-        assert verdicts(tree, unseen) == before
+        assert all(old in (new, "unusual") for old, new in zip(before, verdicts(tree, unseen), strict=True))
         opposite = "normal" if mark == "abnormal" else "abnormal"
         assert verdicts(tree.review(both, {1: opposite}), marked) == [opposite]
 

@@ -94,6 +94,7 @@ def test_unusable_rows_are_counted(tmp_path, caplog):
         ("t.csv", "1,2,3,4\n", "add a header row"),
         ("t.csv", "frame,id,x,y\n0.5,1,2,3\n", "line 2: frame '0.5' is not a whole number"),
         ("t.csv", "frame,id,x,y,alarm\n0,1,2,3,maybe\n", "line 2: alarm 'maybe'"),
+        ("t.txt", "1,1,?,3,4,5,1\n2,1,2,3,4,5,1\n", "line 1: bb_left '\\?' is not a number"),
         ("t.txt", "1,-1,2,3,4,5,0.9,-1,-1,-1\n", "run a tracker"),
         ("t.xml", "<annotations><image/></annotations>", "no tracks"),
         ("t.xml", "<annotations><track", "not well-formed"),
