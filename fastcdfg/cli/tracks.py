@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -37,7 +37,7 @@ FalseAlarms = Annotated[
     float, typer.Option(help="The share of safe tracks to call abnormal, and again unusual.")
 ]
 Anchor = Annotated[
-    Literal["centre", "bottom"], typer.Option(help="The point of a box that stands for the object.")
+    str, typer.Option(metavar="centre|bottom", help="The point of a box that stands for the object.")
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 RelativeNoise = Annotated[float, typer.Option(help="Standard deviation, as a share of the path's value.")]

@@ -1,12 +1,15 @@
 """Reads the tracks of a "CVAT for video" export."""
 
 from collections import Counter
+from pathlib import Path
 from xml.etree import ElementTree
 
 import polars as pl
 
 from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath
+
+MAX_XML_BYTES = 1 << 30
 
 _SCHEMA = {"frame": pl.Int64, "id": pl.String, "type": pl.String} | dict.fromkeys(
     ["x_min", "y_min", "x_max", "y_max"], pl.Float64
@@ -26,6 +29,8 @@ def _bounds(shape: ElementTree.Element) -> tuple[float, ...]:
 
 def read_cvat(path: StrPath, set_aside: Counter[str]) -> pl.DataFrame:
     """A row for each shape of each track. Shapes other than boxes give their bounding boxes."""
+    if Path(path).stat().st_size > MAX_XML_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_XML_BYTES >> 30} GiB; export it in parts")
     rows = []
     try:
         for _, track in ElementTree.iterparse(path):

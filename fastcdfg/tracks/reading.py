@@ -31,7 +31,7 @@ from fastcdfg.tracks.columns import (
     mot_names,
 )
 from fastcdfg.tracks.cvat import read_cvat
-from fastcdfg.tracks.trackset import Tracks
+from fastcdfg.tracks.trackset import Tracks, check_row_count
 
 _EXPECTED = "frame,id,x,y"
 _READ_BYTES = 1 << 20
@@ -43,6 +43,10 @@ def _columns_of(layout: Layout, anchor: str) -> tuple[Layout, Columns]:
     if not any(layout.names):
         layout = replace(layout, names=mot_names(layout.source, len(layout.names)))
     return layout, choose_columns(layout.source, layout.names, anchor)
+
+
+def _line_count(body: memoryview) -> int:
+    return sum(bytes(body[at : at + _READ_BYTES]).count(b"\n") for at in range(0, len(body), _READ_BYTES))
 
 
 def _named_columns(data: Any) -> dict[str, Any]:
@@ -117,6 +121,7 @@ def read_tracks(data: Any, *, anchor: str = "centre") -> Tracks:
     else:
         layout, body = open_table(data, KNOWN_NAMES, _EXPECTED)
         layout, columns = _columns_of(layout, anchor)
+        check_row_count(source, _line_count(body))
         rows = columns.tidy(layout.parse(body, columns.kinds, may_be_empty=columns.kinds), set_aside)
     report_set_aside(source, set_aside, any_left=not rows.is_empty())
     return Tracks.from_rows(source, rows, set_aside)

@@ -13,6 +13,11 @@ from fastcdfg_kernels.slicing import group_rows
 MAX_ROWS = 100_000_000
 
 
+def check_row_count(source: str, count: int) -> None:
+    if count > MAX_ROWS:
+        raise InputError(f"{source}: more than the limit of {MAX_ROWS:,} rows; split the tracks")
+
+
 @dataclass(frozen=True)
 class Tracks:
     """Track i has the id `ids[i]` and the `rows` from `starts[i]` to `starts[i + 1]`; ids ascend.
@@ -28,8 +33,7 @@ class Tracks:
 
     @classmethod
     def from_rows(cls, source: str, rows: pl.DataFrame, set_aside: Counter[str]) -> "Tracks":
-        if rows.height > MAX_ROWS:
-            raise InputError(f"{source}: more than the limit of {MAX_ROWS:,} rows; split the tracks")
+        check_row_count(source, rows.height)
         if rows.is_empty():
             return cls(source, rows["id"], np.zeros(1, np.int64), rows.drop("id"), set_aside)
         ids = rows["id"]

@@ -114,10 +114,11 @@ def test_bad_arrays_are_refused(data):
         read_tracks(data)
 
 
-def test_too_many_rows_are_refused(monkeypatch):
+def test_too_many_rows_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(trackset, "MAX_ROWS", 2)
-    with pytest.raises(InputError, match="limit"):
-        read_tracks(POINTS)
+    for data in POINTS, saved(tmp_path, "frame,id,x,y\n" + "not parsed\n" * 3):
+        with pytest.raises(InputError, match="limit"):
+            read_tracks(data)
 
 
 @pytest.mark.parametrize(
