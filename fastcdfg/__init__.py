@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastcdfg.backbone_export import export_backbone as export_backbone
+    from fastcdfg.detector.detector import Detector as Detector
+    from fastcdfg.detector.evaluation import evaluate as evaluate
+    from fastcdfg.detector.outputs import score_clips as score_clips
     from fastcdfg.errors import InputError as InputError
     from fastcdfg.estimators import PCA as PCA
     from fastcdfg.estimators import TCA as TCA
@@ -45,6 +48,9 @@ _MODULE_OF = {
     "SweepResults": "sweeps.results",
     "load_results": "sweeps.results",
     "InputError": "errors",
+    "Detector": "detector.detector",
+    "score_clips": "detector.outputs",
+    "evaluate": "detector.evaluation",
     "NaryTreeClassifier": "tracks.classifier",
     "generate_tracks": "tracks.generator",
 }

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from fastcdfg.cli import features, sweeps, tracks
+from fastcdfg.cli import detect, features, sweeps, tracks
 from fastcdfg.errors import InputError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(sweeps.app)
+app.add_typer(detect.app)
 app.add_typer(features.app)
 app.add_typer(features.export_app, name="export")
 app.add_typer(features.cache_app, name="cache")

@@ -21,15 +21,17 @@ from fastcdfg_kernels.arrays import Array, to_host
 from fastcdfg_kernels.flow import BORDER, CELL, DX, DY, TRUST, optical_flow
 from fastcdfg_kernels.paths import extend_paths, steady_motion
 
-REVISION = 1
+REVISION = 2
 """Raise this with any change to the arithmetic, so that no cache is served stale."""
 
 WORKING_PIXELS = 360 * 240
 LEVELS = 3
 DECAY, DOUBT = 0.7, 1.5
+UNSEEN_PAST = 0.4  # lowers trust in the first few frames, when a swinging leg still looks steady
 HIGHEST_RATE = 40.0  # above it, things move too little from one frame to the next
 LONGEST_REPEAT = 8
 _SMALLEST_SIDE = CELL << LEVELS
+_STIRRING = 2.0  # cells' worth of movement; less is noise, whose coming and going means nothing
 _BATCH = 32
 
 
@@ -40,6 +42,11 @@ def working_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     longest = WORKING_PIXELS // _SMALLEST_SIDE
     height, width = (min(max(int(side * scale + 1e-6), _SMALLEST_SIDE), longest) for side in shape)
     return height, width
+
+
+def grid_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    height, width = working_shape(shape)
+    return height // CELL, width // CELL
 
 
 def shrink(frame: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -92,15 +99,14 @@ class MotionStream(FrameStream):
         shifts = optical_flow(pyramid, self._reference)
         distance = np.minimum(np.abs(shifts[..., DX]) + np.abs(shifts[..., DY]), 1)
         movement = float((shifts[..., TRUST] * distance).sum())
-        if movement < 0.05 * self._movement:
+        if movement < 0.05 * self._movement or self._repeats_first_frame(pyramid, movement):
             if not self._is_frozen and self._span <= LONGEST_REPEAT * max(self._shortest_span, steps):
                 return self._described
-            self._is_frozen = True
+            self._is_frozen = self._movement > 0
         elif self._is_frozen:
             return self._restart(pyramid)
         else:
-            # Less than a few cells' worth is noise, whose coming and going means nothing.
-            self._movement = movement if movement > 2 else 0.0
+            self._movement = movement if movement > _STIRRING else 0.0
         self._paths = extend_paths(self._paths, shifts, float(self._span), DECAY)
         self._full_weight = DECAY * self._full_weight + 1
         self._reference, self._span = pyramid, 0.0
@@ -108,10 +114,16 @@ class MotionStream(FrameStream):
         steady_motion(self._paths, self._full_weight, DOUBT, grid)
         return self._publish(grid)
 
+    def _repeats_first_frame(self, pyramid: list[np.ndarray], movement: float) -> bool:
+        """With no motion seen yet, a repeat is known by lacking even a camera's noise."""
+        if self._full_weight != UNSEEN_PAST or movement > _STIRRING:
+            return False
+        return cv2.norm(pyramid[-1], self._reference[-1], cv2.NORM_L1) < 0.3 * pyramid[-1].size
+
     def _restart(self, pyramid: list[np.ndarray]) -> np.ndarray:
         rows, columns = ((side - 2 * BORDER) // CELL for side in pyramid[-1].shape)
         self._reference, self._paths = pyramid, np.zeros((rows, columns, 4), np.float32)
-        self._span = self._full_weight = self._movement = 0.0
+        self._span, self._movement, self._full_weight = 0.0, 0.0, UNSEEN_PAST
         self._is_frozen = False
         grid = np.zeros_like(self._paths)
         grid[..., TRUST] = -1

@@ -13,6 +13,7 @@ _FLAT_VIEW = np.array([np.log(0.5), 0, 0, 0])  # what is assumed where nothing h
 _PRIOR_CELLS = 2.0
 _RIDGE = 1e-3
 _RARE, _RAREST, _RARITY_POWER = 0.02, 5e-4, 0.12
+_FRAMES_PER_VISIT = 10
 _NEIGHBOURHOOD = 5.0  # cells
 
 
@@ -65,21 +66,20 @@ def fit_speed_law(movers: Movers, rows: int, borrowed: np.ndarray | None = None)
     """The coefficients of `Movers.terms`, by quantile regression.
 
     Where the cells leave perspective open, it tends to a flat view, or to the `borrowed` law of another
-    camera if that predicts held-out cells better.
+    camera if that predicts every held-out part of the cells at least as well.
     """
     terms, logs = movers.terms(rows).T.astype(np.float64), np.log(movers.speed + 0.02)
     weights = movers.trust.astype(np.float64) ** 2
 
-    def held_out_loss(prior: np.ndarray) -> float:
-        loss = 0.0
-        for held in (movers.fold == fold for fold in range(FOLDS)):
-            errors = logs[held] - terms[held] @ _regress(terms[~held], logs[~held], weights[~held], prior)
-            loss += weights[held] @ (errors * (_USUAL - (errors < 0)))
-        return loss
+    def loss(prior: np.ndarray, held: np.ndarray) -> float:
+        errors = logs[held] - terms[held] @ _regress(terms[~held], logs[~held], weights[~held], prior)
+        return weights[held] @ (errors * (_USUAL - (errors < 0)))
 
     prior = _FLAT_VIEW
     if borrowed is not None:
-        prior = min(prior, np.append(prior[0], borrowed[1:]), key=held_out_loss)
+        lent, folds = np.append(prior[0], borrowed[1:]), (movers.fold == fold for fold in range(FOLDS))
+        if all(loss(lent, held) <= loss(prior, held) for held in folds):
+            prior = lent
     return _regress(terms, logs, weights, prior)
 
 
@@ -94,11 +94,11 @@ def _regress(terms: np.ndarray, logs: np.ndarray, weights: np.ndarray, prior: np
     return law
 
 
-def fit_rarity(movers: Movers, weights: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """A factor from 1 to 1.56 for each heading in each cell, high where normal traffic never goes.
+def fit_rarity(movers: Movers, weights: np.ndarray, shape: tuple[int, int], frames: int) -> np.ndarray:
+    """A factor from 1 to 1.56 for each heading in each cell, high where normal traffic does not go.
 
-    It grows only as far as held-out traffic keeps to the ways of the rest. So a few clips, which
-    leave much of the view unvisited, raise no alarm by that alone.
+    It grows only as far as held-out traffic keeps to the ways of the rest. An unvisited place also
+    needs many frames to count, as a short recording leaves much of the view unvisited by chance.
     """
     if not weights.sum() > 0:
         return np.ones((HEADINGS, *shape), np.float32)
@@ -108,13 +108,22 @@ def fit_rarity(movers: Movers, weights: np.ndarray, shape: tuple[int, int]) -> n
     traffic = _blur_matrix(shape[0]) @ traffic @ _blur_matrix(shape[1]).T
     traffic = 0.66 * traffic + 0.17 * (np.roll(traffic, 1, axis=1) + np.roll(traffic, -1, axis=1))
     total = traffic.sum(axis=0)
-    met = (total[place] - traffic[fold, *place]) * FOLDS / (FOLDS - 1)
-    order = np.argsort(met)
-    next_to_none = 0.002 * np.median(total[place])
-    quieter = np.interp(
-        np.maximum(total, next_to_none), met[order], np.cumsum(weights[order]) / weights.sum()
-    )
-    return (np.maximum(_RARE / np.maximum(quieter, _RAREST), 1) ** _RARITY_POWER).astype(np.float32)
+    # For each fold, the traffic of the others; and last, that of all.
+    traffic = np.concatenate([(total - traffic) * FOLDS / (FOLDS - 1), total[None]])
+    visits = traffic.sum(axis=1, keepdims=True)
+    busy = np.median(visits[-1, 0][place[1:]]) + 1e-12
+    # Where few go, the headings of the whole view stand in for those of the place.
+    overall = traffic.sum(axis=(2, 3), keepdims=True) / (visits.sum(axis=(2, 3), keepdims=True) + 1e-12)
+    heading_share = (traffic + busy * overall) / (visits + busy)
+
+    def factor(commonness: np.ndarray, rarest: float) -> np.ndarray:
+        met = np.broadcast_to(commonness, traffic.shape)[fold, *place]
+        order = np.argsort(met)
+        rarer = np.interp(np.maximum(commonness[-1], 0.002), met[order], np.cumsum(weights[order]))
+        return np.maximum(_RARE / np.maximum(rarer / weights.sum(), rarest), 1) ** _RARITY_POWER
+
+    by_place = factor(visits / busy, max(_RAREST, _FRAMES_PER_VISIT / frames))
+    return np.maximum(by_place, factor(heading_share, _RAREST)).astype(np.float32)
 
 
 def _blur_matrix(size: int) -> np.ndarray:

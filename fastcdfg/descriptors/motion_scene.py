@@ -20,7 +20,9 @@ RANKS = np.array([0, 1, 2, 3, 5, 8, 12, 20])
 """A vector reads the heat map at its hottest cell, and at these places down the order."""
 
 _WINDOW, _UPRIGHT, _REACH = 1.5, 1.3, 6  # cells, for a thing at the usual distance
+_BULK, _BULK_MARGIN = 2.5, 0.8  # the large window's size, and its share of the heat in normal frames
 _GROWTH = 0.7  # of the window with the usual speed; less than 1, as a far thing still fills a patch
+_LEAST_BULK = 0.2  # bounds the gain where everything that moves is tiny
 _FITTED_FRAMES, _FITTED_CELLS = 600, 40_000
 
 
@@ -30,19 +32,26 @@ class MotionScene(Scene):
     speed_law: np.ndarray  # (TERMS,)
     rarity: np.ndarray  # (HEADINGS, rows, columns)
     window: np.ndarray  # (rows,), the size of a thing there, in cells
+    bulk_gain: float  # puts the large windows' heat on the scale of the small ones'
     usual: np.ndarray  # (ranks,), the heat in a median normal frame
 
     def heat(self, grid: np.ndarray) -> np.ndarray | None:
         """For each cell, the speed around it over the usual speed. None if the motion is not known."""
-        if grid[0, 0, TRUST] < 0:
-            return None
+        return None if grid[0, 0, TRUST] < 0 else np.maximum(*self.pooled(grid))
+
+    def pooled(self, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The heat in windows of a usual thing's size, and in those that only a far larger thing fills."""
         _, rows, columns = self.rarity.shape
         movers = _movers(grid, (rows, columns), self.fps)
         place = movers.place
         scale = movers.trust * self.rarity[place] / movers.usual_speed(self.speed_law, rows)
         field = np.zeros((2, rows, columns), np.float32)
         field[0, *place[1:]], field[1, *place[1:]] = movers.dx * scale, movers.dy * scale
-        return pooled_length(field, *self._windows)
+        small, large = (pooled_length(field, down, across) / share for down, across, share in self._windows)
+        return small, self.bulk_gain * large
+
+    def peak(self, heat: np.ndarray | None) -> float:
+        return float(self.usual[0] if heat is None else heat.max())
 
     def hottest(self, heat: np.ndarray | None) -> np.ndarray:
         """The heat at `RANKS`. Unknown motion is taken to be usual."""
@@ -62,10 +71,17 @@ class MotionScene(Scene):
         return np.stack([self.vector(self.heat(grid)) for grid in to_host(described)])
 
     @cached_property
-    def _windows(self) -> list[np.ndarray]:
-        offsets = np.arange(-_REACH, _REACH + 1) / self.window[:, None]
-        bells = [np.exp(-0.5 * (offsets / stretch) ** 2) for stretch in (_UPRIGHT, 1 / _UPRIGHT)]
-        return [(bell / bell.sum(axis=1, keepdims=True)).astype(np.float32) for bell in bells]
+    def _windows(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Weights down and across, and their share inside the picture, so a thing counts as it enters."""
+        windows, inside = [], np.zeros((2, *self.rarity.shape[1:]), np.float32)
+        inside[0] = 1
+        for size in (1, _BULK):
+            reach = round(_REACH * size)
+            offsets = np.arange(-reach, reach + 1) / (size * self.window[:, None])
+            bells = [np.exp(-0.5 * (offsets / stretch) ** 2) for stretch in (_UPRIGHT, 1 / _UPRIGHT)]
+            down, across = ((bell / bell.sum(axis=1, keepdims=True)).astype(np.float32) for bell in bells)
+            windows.append((down, across, pooled_length(inside, down, across)))
+        return windows
 
 
 def _movers(grid: np.ndarray, shape: tuple[int, int], fps: float) -> Movers:
@@ -102,11 +118,15 @@ def fit_motion_scene(described: Sequence[np.ndarray], source: MotionScene | None
     scene = MotionScene(
         fps,
         law.astype(np.float32),
-        fit_rarity(movers, traffic, shape),
-        np.clip(window, _WINDOW / 3, _WINDOW * 2).astype(np.float32),
+        fit_rarity(movers, traffic, shape, sum(map(len, described))),
+        np.clip(window, _WINDOW / 1.5, _WINDOW * 2).astype(np.float32),
+        1.0,
         np.zeros(len(RANKS), np.float32),
     )
-    return replace(scene, usual=np.median([scene.hottest(scene.heat(grid)) for grid in frames], axis=0))
+    hottest = [(scene.hottest(small), large.max()) for small, large in map(scene.pooled, frames)]
+    small, large = map(np.array, zip(*hottest, strict=True))
+    gain = _BULK_MARGIN * np.quantile(small[:, 0], 0.98) / max(np.quantile(large, 0.98), _LEAST_BULK)
+    return replace(scene, bulk_gain=float(gain), usual=np.median(small, axis=0))
 
 
 def _sample(random: np.random.Generator, count: int, most: int) -> np.ndarray:

@@ -1,0 +1,146 @@
+"""The commands of the detector: fit, score and evaluate."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import fastcdfg
+from fastcdfg.cli import options
+from fastcdfg.files import check_writable, refuse_overwriting
+
+app = typer.Typer()
+
+_CLIPS_HELP = "Videos, image folders or folders of clips."
+_MEASURES = {
+    "auc": "AUC",
+    "eer": "EER",
+    "false_alarm_rate": "Normal frames with an alarm",
+    "detection_rate": "Anomalous frames with an alarm",
+    "pixel_auc": "AUC over pixels",
+    "localized_auc": "AUC with 40% of the mask found",
+}
+
+
+@app.command()
+def fit(
+    clips: Annotated[list[Path], Argument(metavar="CLIP...", help=f"{_CLIPS_HELP} All of them normal.")],
+    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    source: Annotated[
+        list[Path] | None, Option(metavar="CLIPS", help="Normal clips of another camera; repeatable.")
+    ] = None,
+    false_alarm_rate: Annotated[
+        float, Option(metavar="X", help="The share of held-out normal frames that may raise an alarm.")
+    ] = 0.01,
+    exclude: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE", help="A mask that is white over what to ignore, or polygons as JSON; repeatable."
+        ),
+    ] = None,
+    descriptor: Annotated[
+        list[str] | None, Option(metavar="NAME", help=f"{options.DESCRIPTOR_HELP}  [default: motion]")
+    ] = None,
+    scorer: Annotated[
+        str, Option(metavar="auto|peak|svm", help="auto is svm for a network or with any setting below.")
+    ] = "auto",
+    transfer: Annotated[list[str] | None, Option(metavar="none|pca|tca", help="[default: none]")] = None,
+    components: Annotated[
+        list[int] | None, Option(metavar="N", help="As in sweep, like the six below.")
+    ] = None,
+    svm_kernel: Annotated[list[str] | None, Option(metavar="rbf|linear")] = None,
+    svm_gamma: Annotated[list[str] | None, Option(metavar="X|default")] = None,
+    nu: Annotated[list[float] | None, Option(metavar="X")] = None,
+    tca_kernel: Annotated[list[str] | None, Option(metavar="rbf|linear")] = None,
+    tca_gamma: Annotated[list[str] | None, Option(metavar="X|default")] = None,
+    mu: Annotated[list[float] | None, Option(metavar="X")] = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+    fps: options.Fps = None,
+    weights: options.Weights = None,
+) -> None:
+    """Learn one camera from its normal clips."""
+    arguments = dict(locals())
+    from fastcdfg.frames import find_clips
+    from fastcdfg.settings import Settings
+
+    # Sweeps repeat these options, and here the last of several would silently win.
+    settings = {name: arguments[name] for name in ["descriptor", *vars(Settings())] if arguments[name]}
+    if repeated := [name for name, values in settings.items() if len(values) > 1]:
+        raise fastcdfg.InputError(f"fit takes --{repeated[0].replace('_', '-')} once; sweep compares several")
+    detector = fastcdfg.Detector(
+        **{name: values[0] for name, values in settings.items()},
+        scorer=scorer,
+        false_alarm_rate=false_alarm_rate,
+        exclude=exclude or None,
+        device=device,
+        precision=precision,
+        threads=threads,
+        weights=weights,
+    )
+    own, lent = find_clips(clips, fps), find_clips(source, fps) if source else []
+    frames = [file for clip in own + lent for file in clip.files]
+    refuse_overwriting(out, [*frames, *(exclude or []), *(descriptor or []), weights])
+    check_writable(out)
+    detector.fit(own, lent or None, progress=True).save(out)
+    typer.echo(
+        f"Wrote {out}: fitted on {detector.model_.frames:,} frames, with alarms above "
+        f"{detector.threshold_:.4g} for {100 * false_alarm_rate:g}% false alarms"
+    )
+
+
+@app.command()
+def score(
+    model: Annotated[Path, Argument(metavar="MODEL", help="What fit wrote.")],
+    clips: Annotated[list[Path], Argument(metavar="CLIP...", help=_CLIPS_HELP)],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="A row for every frame.")],
+    events: Annotated[Path | None, Option(metavar="FILE.csv", help="A row for every event.")] = None,
+    heat: Annotated[Path | None, Option(metavar="DIR", help="Each clip's heat maps, as CLIP.npy.")] = None,
+    video: Annotated[Path | None, Option(metavar="FILE.mp4", help="The clips in turn, annotated.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="The score over time, and a picture of each event.")
+    ] = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+    fps: options.Fps = None,
+    weights: options.Weights = None,
+) -> None:
+    """Score every frame of some clips, and merge the alarms into events."""
+    detector = fastcdfg.Detector.load(
+        model, device=device, precision=precision, threads=threads, weights=weights
+    )
+    scores = fastcdfg.score_clips(
+        detector, clips, out=out, events=events, heat=heat, video=video, report=report, fps=fps, progress=True
+    )
+    frames, alarms = sum(map(len, scores)), sum(int(each.alarm.sum()) for each in scores)
+    count = sum(len(each.events) for each in scores)
+    typer.echo(f"Wrote {out}: {frames:,} frames, {alarms:,} with an alarm; events: {count:,}")
+
+
+@app.command()
+def evaluate(
+    scores: Annotated[Path, Argument(metavar="scores.csv", help="What score wrote.")],
+    labels: Annotated[
+        Path,
+        Argument(
+            metavar="LABELS", help="labels.csv, a .m, .mat or .npy file, or a folder of labels or masks."
+        ),
+    ],
+    heat: Annotated[
+        Path | None, Option(metavar="DIR", help="Heat maps from score, to measure against the masks.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Measure scores against labels, over all frames together."""
+    measures = fastcdfg.evaluate(scores, labels, heat=heat)
+    if as_json:
+        typer.echo(json.dumps(measures))
+        return
+    typer.echo(f"{measures['frames']:,} frames, {measures['anomalous_frames']:,} of them anomalous")
+    for key, title in _MEASURES.items():
+        if key in measures:
+            typer.echo(f"{title:<32}{measures[key]:6.2f}%")

@@ -1,0 +1,136 @@
+"""Scoring clips into files: the tables, heat maps, annotated video and page."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fastcdfg.detector.detector import Clips, ClipScores, Detector
+from fastcdfg.detector.events import Box
+from fastcdfg.detector.stream import ASSUMED_FPS, FrameScore
+from fastcdfg.detector.view import first_frame
+from fastcdfg.errors import InputError
+from fastcdfg.files import StrPath, atomic_path, check_writable, refuse_overwriting
+from fastcdfg.frames import Clip, find_clips
+from fastcdfg.frames.find import require_distinct_names
+from fastcdfg.progress import Advance, progress_bar
+from fastcdfg.store import write_rows
+from fastcdfg.tables import write_csv
+
+_Viewer = Callable[[str, np.ndarray, FrameScore], None]
+_EVENT_COLUMNS = {"clip": str, "first": int, "last": int, "peak_frame": int, "peak_score": float}
+
+
+def score_clips(
+    detector: Detector,
+    clips: Clips,
+    *,
+    out: StrPath | None = None,
+    events: StrPath | None = None,
+    heat: StrPath | None = None,
+    video: StrPath | None = None,
+    report: StrPath | None = None,
+    fps: float | None = None,
+    progress: bool = False,
+) -> list[ClipScores]:
+    """Score clips, and write the outputs that are named. `heat` is a folder, which gets `CLIP.npy` files."""
+    model, found = detector.model_, find_clips(clips, fps)
+    require_distinct_names(found)
+    if heat is not None:
+        model.require_heat()
+    if video is not None and Path(video).suffix.lower() != ".mp4":
+        raise InputError(f"{video}: the video's name must end in .mp4")
+    heat_files = {clip.name: Path(heat, f"{clip.name}.npy") for clip in found if heat is not None}
+    inputs = [*detector.files, *(file for clip in found for file in clip.files)]
+    _check_outputs([out, events, video, report, *heat_files.values()], inputs)
+    for clip in found:
+        model.view.prepare(first_frame(clip), clip)
+
+    # Each file takes its place only when every clip has been scored.
+    with ExitStack() as stack:
+        viewers: list[_Viewer] = []
+        if video is not None:
+            from fastcdfg.detector.drawing import video_writer
+
+            rate = found[0].fps or model.fps or ASSUMED_FPS
+            viewers.append(stack.enter_context(video_writer(video, model, first_frame(found[0]).shape, rate)))
+        if report is not None:
+            from fastcdfg.detector.report import Report
+
+            page = Report(model)
+            viewers.append(page.add)
+        frames = sum(clip.length for clip in found) if progress else 0
+        advance = stack.enter_context(progress_bar("scoring", frames, show=progress))
+        scores = []
+        for clip in found:
+            results: Iterable[FrameScore] = _shown(clip, detector.score_frames(clip), viewers, advance)
+            if heat is not None:
+                results = _saving_heat(iter(results), stack.enter_context(atomic_path(heat_files[clip.name])))
+            scores.append(ClipScores.collect(clip.name, results))
+        if report is not None:
+            page.write(report, found, scores)
+    if out is not None:
+        write_csv(pl.concat(map(_score_table, scores)), out)
+    if events is not None:
+        write_csv(_event_table(scores), events)
+    return scores
+
+
+def _check_outputs(outputs: list[StrPath | None], inputs: list[Path]) -> None:
+    seen = set()
+    for output in (Path(output) for output in outputs if output is not None):
+        if output.resolve() in seen:
+            raise InputError(f"{output}: two outputs have this name")
+        seen.add(output.resolve())
+        refuse_overwriting(output, inputs)
+        check_writable(output)
+
+
+def _shown(
+    clip: Clip, results: Iterator[FrameScore], viewers: list[_Viewer], advance: Advance
+) -> Iterator[FrameScore]:
+    # Scoring runs ahead on shrunken frames, so those who need whole ones get a decoder of their own.
+    frames = copy.copy(clip).frames()
+    for result in results:
+        if viewers:
+            frame = next(frames)
+            for viewer in viewers:
+                viewer(clip.name, frame, result)
+        advance(1)
+        yield result
+
+
+def _saving_heat(results: Iterator[FrameScore], path: Path) -> list[FrameScore]:
+    """Write the heat maps as they come, and give the results without them."""
+    kept: list[FrameScore] = []
+
+    def batches() -> Iterator[np.ndarray]:
+        while batch := list(islice(results, 64)):
+            kept.extend(replace(result, heat=None) for result in batch)
+            yield np.array([result.heat for result in batch], np.float16)
+
+    write_rows(path, batches())
+    return kept
+
+
+def _score_table(scores: ClipScores) -> pl.DataFrame:
+    columns = {
+        "frame": np.arange(1, len(scores) + 1),
+        "score": scores.score,
+        "alarm": scores.alarm.astype(np.int8),
+    }
+    return pl.DataFrame(columns).select(pl.lit(scores.name).alias("clip"), pl.all())
+
+
+def _event_table(scores: list[ClipScores]) -> pl.DataFrame:
+    rows = [
+        (each.name, event.first, event.last, event.peak_frame, event.peak_score, *(event.box or [None] * 4))
+        for each in scores
+        for event in each.events
+    ]
+    return pl.DataFrame(rows, _EVENT_COLUMNS | dict.fromkeys(Box._fields, int), orient="row")

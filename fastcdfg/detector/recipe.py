@@ -1,0 +1,42 @@
+"""What a detector is made of, from the settings that a user gave."""
+
+import logging
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+from fastcdfg.descriptors import is_motion
+from fastcdfg.errors import InputError
+from fastcdfg.files import StrPath
+from fastcdfg.settings import Settings, choice, positive
+
+log = logging.getLogger("fastcdfg")
+
+SCORERS = ("auto", "peak", "svm")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    descriptor: str
+    settings: Settings | None  # None scores by the peak of the heat map, and not by the SVM
+    false_alarm_rate: float
+
+    @classmethod
+    def choose(cls, descriptor: StrPath, scorer: str, false_alarm_rate: float, **settings: Any) -> Self:
+        """Settings of None were not given. Giving any other asks for the SVM."""
+        scorer = choice("scorer", scorer, SCORERS)
+        rate = positive("false_alarm_rate", false_alarm_rate, 0.5)
+        given = {name: value for name, value in settings.items() if value is not None}
+        if scorer == "peak" and not is_motion(descriptor):
+            raise InputError("scorer peak needs the heat map of the motion descriptor")
+        if scorer == "peak" and given:
+            raise InputError(f"scorer peak has no use for {', '.join(given)}; drop one or the other")
+        if is_motion(descriptor) and not given and scorer != "svm":
+            return cls("motion", None, rate)
+        chosen = Settings(**given)
+        unused = [
+            name for name, value in given.items() if getattr(chosen, name) is None and value != "default"
+        ]
+        if unused:
+            log.warning("warning: this transfer and these kernels have no use for %s", ", ".join(unused))
+        return cls("motion" if is_motion(descriptor) else os.fspath(descriptor), chosen, rate)

@@ -1,0 +1,56 @@
+"""One clip's labels as an array: ShanghaiTech's `.npy` and Avenue's `.mat`. Neither is ever unpickled."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fastcdfg.errors import InputError
+
+ARRAY_SUFFIXES = (".mat", ".npy")
+MAX_MAT_BYTES = 64 << 20  # masks compress a thousandfold, and the whole file is unpacked at once
+
+
+def read_array(path: Path) -> np.ndarray:
+    """A read-only map of a `.npy` file."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except OSError:
+        raise
+    except Exception as error:  # A bad header fails in NumPy's checks or in Python's own parser.
+        raise InputError(f"{path}: not a NumPy array of numbers, or one that was cut short") from error
+
+
+def read_frame_flags(path: Path) -> np.ndarray:
+    """Whether each frame is anomalous, from a flag or a mask for each."""
+    frames = _read_volume(path) if path.suffix.lower() == ".mat" else read_array(path)
+    if frames.ndim == 2 and 1 in frames.shape:
+        frames = frames.ravel()
+    if frames.dtype == object:
+        if not all(isinstance(mask, np.ndarray) and mask.dtype.kind in "buif" for mask in frames):
+            raise InputError(f"{path}: volLabel must hold a mask of numbers for each frame")
+    elif frames.dtype.kind not in "buif" or frames.ndim not in (1, 3):
+        raise InputError(
+            f"{path}: expected a flag or a mask for each frame, not {frames.dtype} {frames.shape}"
+        )
+    elif frames.ndim == 1:
+        if not np.isin(frames, (0, 1)).all():
+            raise InputError(f"{path}: frame labels must be 0 for normal and 1 for anomalous")
+        return np.array(frames, bool)
+    return np.array([mask.any() for mask in frames], bool)
+
+
+def _read_volume(path: Path) -> np.ndarray:
+    from scipy.io import loadmat
+
+    if path.stat().st_size > MAX_MAT_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_MAT_BYTES >> 20} MiB for a label file")
+    with path.open("rb") as file:
+        try:
+            volume = loadmat(file, variable_names=["volLabel"]).get("volLabel")
+        except Exception as error:  # SciPy's reader raises whatever its unpacking meets.
+            raise InputError(
+                f"{path}: not a MATLAB file up to version 7, or one that was cut short"
+            ) from error
+    if not isinstance(volume, np.ndarray) or volume.dtype != object:
+        raise InputError(f"{path}: it holds no cell array named volLabel")
+    return volume.ravel()
