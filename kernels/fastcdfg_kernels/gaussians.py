@@ -36,13 +36,12 @@ def _store_tile(array: Array, at: int, values: Any) -> None:
 
 @njit(cache=True)
 def _exp(x: Any) -> Any:
-    """exp(x) for x <= 0, within 1e-5, and exactly 0 below about -19: a short series, squared five times."""
-    x = maximum(x, splat(-20.0)) * splat(1 / 32)
-    y = splat(1 / 120) * x + splat(1 / 24)
-    y = (((y * x + splat(1 / 6)) * x + splat(0.5)) * x + splat(1.0)) * x + splat(1.0)
+    """exp(x) for x <= 0, within 1e-5: a short series for exp(x / 32), squared five times."""
+    x = maximum(x, splat(-30.0))
+    y = ((splat(1 / 6 / 32**3) * x + splat(1 / 2 / 32**2)) * x + splat(1 / 32)) * x + splat(1.0)
     for _ in range(5):
         y = y * y
-    return maximum(y - splat(4e-9), splat(0.0))
+    return y
 
 
 @njit(cache=True)
