@@ -85,7 +85,7 @@ def fit(
     frames = [file for clip in own + lent for file in clip.files]
     refuse_overwriting(out, [*frames, *(exclude or []), *(descriptor or []), weights])
     check_writable(out)
-    detector.fit(own, lent or None, progress=True).save(out)
+    detector.fit(own, lent or None, fps=fps, progress=True).save(out)
     typer.echo(
         f"Wrote {out}: fitted on {detector.model_.frames:,} frames, with alarms above "
         f"{detector.threshold_:.4g} for {100 * false_alarm_rate:g}% false alarms"

@@ -21,7 +21,7 @@ from fastcdfg_kernels.arrays import Array, to_host
 from fastcdfg_kernels.flow import BORDER, CELL, DX, DY, TRUST, optical_flow
 from fastcdfg_kernels.paths import extend_paths, steady_motion
 
-REVISION = 2
+REVISION = 3
 """Raise this with any change to the arithmetic, so that no cache is served stale."""
 
 WORKING_PIXELS = 360 * 240

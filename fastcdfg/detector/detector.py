@@ -1,5 +1,6 @@
 """The Python interface of the detector."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +24,14 @@ from fastcdfg.store import report_warnings
 from fastcdfg.threads import limited_threads
 from fastcdfg_kernels.arrays import to_host
 
+log = logging.getLogger("fastcdfg")
+
 Clips = ClipSource | Iterable[ClipSource]
+
+
+def report_unused_rate(clips: list[Clip], fps: float | None) -> None:
+    if fps is not None and all(clip.fps not in (fps, None) for clip in clips):
+        log.warning("warning: fps %g is not used, as every clip states its own rate", fps)
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,7 @@ class Detector:
 
         recipe, for_motion = self._recipe, self._recipe.descriptor == "motion"
         own, lent = find_clips(clips, fps), None if source is None else find_clips(source, fps)
+        report_unused_rate(own + (lent or []), fps)
         view = view_of(own, self._exclude, for_motion=for_motion)
         lent_view = view_of(lent, None, for_motion=for_motion) if lent else None
         descriptor, network, device = self._runtime.open_to_fit(recipe)
@@ -151,6 +160,7 @@ class Detector:
         found = find_clips(clip, fps)
         if len(found) > 1:
             raise InputError(f"score takes one clip, not {len(found)}; call it for each, or use score_clips")
+        report_unused_rate(found, fps)
         if heat:
             self.model_.require_heat()
         return ClipScores.collect(found[0].name, self.score_frames(found[0]), heat=heat)

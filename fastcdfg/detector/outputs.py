@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fastcdfg.detector.detector import Clips, ClipScores, Detector
+from fastcdfg.detector.detector import Clips, ClipScores, Detector, report_unused_rate
 from fastcdfg.detector.events import Box
 from fastcdfg.detector.stream import ASSUMED_FPS, FrameScore
 from fastcdfg.detector.view import first_frame
@@ -41,6 +41,7 @@ def score_clips(
     """Score clips, and write the outputs that are named. `heat` is a folder, which gets `CLIP.npy` files."""
     model, found = detector.model_, find_clips(clips, fps)
     require_distinct_names(found)
+    report_unused_rate(found, fps)
     if heat is not None:
         model.require_heat()
     if video is not None and Path(video).suffix.lower() != ".mp4":

@@ -146,8 +146,12 @@ def match_cells(
                 if from_x == best_x and from_y == best_y:
                     break
             x, y, left_over, texture = _refine(current, previous, top, left, best_x, best_y, noise)
-            # Ground that has just been uncovered matches any other flat ground, which proves nothing.
-            to_explain = min(changes[row, column], 2.0 * _difference(current, at, flat, 0, width) + noise)
+            # Ground that has just been uncovered matches other ground, which proves nothing. A thing that
+            # moves has a pattern of its own, and has also changed the place that it left.
+            origin = at - best_y * width - best_x
+            pattern = 2.0 * _difference(current, at, flat, 0, width) + noise
+            vacated = _difference(current, origin, previous, origin, width) + 1.0
+            to_explain = min(changes[row, column], pattern, vacated)
             grid[row, column, DX], grid[row, column, DY] = x, y
             grid[row, column, TRUST] = (
                 max(1 - (left_over + noise) / to_explain, 0) * texture / (texture + noise)
