@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.io import savemat
+from sklearn.metrics import roc_auc_score
+
+from fastcdfg import InputError, evaluate
+from fastcdfg.label_arrays import read_frame_flags
+from tests.samples import write_images
+
+TRUTH = {"01": [0, 0, 1, 1, 0], "02": [1, 0, 0, 0]}
+SCORES = {"01": [0.1, 0.6, 0.9, 0.4, 0.2], "02": [0.7, 0.3, 0.4, 0.0]}
+ROWS = [f"{clip},{n},{s},{int(s > 0.5)}" for clip in SCORES for n, s in enumerate(SCORES[clip], 1)]
+
+
+def write_scores(folder, rows=ROWS):
+    (folder / "scores.csv").write_text("\n".join(["clip,frame,score,alarm", *rows]))
+    return folder / "scores.csv"
+
+
+def masks(flags):
+    return np.array([np.diag([0, 255 * flag, 0, 0]) for flag in flags], np.uint8)
+
+
+def write_labels(form, folder, truth=TRUTH):
+    folder.mkdir()
+    if form == "csv":
+        lines = [f"{clip},{n},{n}" for clip in truth for n, flag in enumerate(truth[clip], 1) if flag]
+        (folder / "labels.csv").write_text("\n".join(["clip,first,last", *lines]))
+    elif form == "m":
+        entries = [f"F{{end+1}}.gt_frame = {np.flatnonzero(flags) + 1};" for flags in truth.values()]
+        (folder / "labels.m").write_text("\n".join(entries))
+    for clip, flags in truth.items():
+        if form == "masks":
+            write_images(folder / f"{clip}_gt", masks(flags))
+        elif form == "mat":
+            cells = np.empty((1, len(flags)), object)
+            cells[0, :] = list(masks(flags) > 0)
+            savemat(folder / f"{int(clip)}_label.mat", {"volLabel": cells})
+        elif form in ("npy", "pixel npy"):
+            np.save(folder / f"{clip}.npy", flags if form == "npy" else masks(flags))
+    return folder
+
+
+FORMS = ["csv", "m", "masks", "mat", "npy", "pixel npy"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_labels_gives_the_same_measures(tmp_path, form):
+    found = evaluate(write_scores(tmp_path, ROWS[::-1]), write_labels(form, tmp_path / "labels"))
+    area = 100 * roc_auc_score(TRUTH["01"] + TRUTH["02"], SCORES["01"] + SCORES["02"])
+    expected = {"auc": area, "eer": 200 / 9, "false_alarm_rate": 100 / 6, "detection_rate": 200 / 3}
+    assert found == pytest.approx(expected | {"frames": 9, "anomalous_frames": 3})
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"03": [1]}, "not among the test clips|labels 3 clips|no test clip"),
+        ({"02": [1, 0, 0, 0, 1]}, "1 to 4|the 4 frames"),
+    ],
+    ids=["unknown clip", "past the end"],
+)
+def test_labels_that_do_not_fit_are_refused(tmp_path, form, change, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(write_scores(tmp_path), write_labels(form, tmp_path / "labels", TRUTH | change))
+
+
+def test_one_label_file_serves_one_clip_only(tmp_path):
+    file = write_labels("mat", tmp_path / "labels") / "1_label.mat"
+    assert evaluate(write_scores(tmp_path, ROWS[:5]), file)["auc"] == pytest.approx(500 / 6)
+    with pytest.raises(InputError, match="no labels for clip 02"):
+        evaluate(write_scores(tmp_path), file)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([], "no rows"),
+        (ROWS[:2] + ROWS[3:], "clip 01 has no row for frame 3"),
+        ([*ROWS, ROWS[1]], "line 11: frame 2 of clip 01 is there twice"),
+        (["01,0,0.5,0", *ROWS], "line 2: frame 0 .* below 1"),
+        ([*ROWS, "02,5,nan,0"], "line 11: score"),
+        ([*ROWS, "02,5,0.5,maybe"], "line 11: alarm"),
+    ],
+)
+def test_a_faulty_table_of_scores_is_refused(tmp_path, rows, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(write_scores(tmp_path, rows), write_labels("csv", tmp_path / "labels"))
+
+
+@pytest.mark.parametrize("array", [np.array([{}], object), np.array([0.3, 1]), np.eye(3), np.array(["a"]), 1])
+def test_arrays_that_are_not_labels_are_refused(tmp_path, array):
+    np.save(tmp_path / "a.npy", array)
+    with pytest.raises(InputError, match=r"a\.npy"):
+        read_frame_flags(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("form", ["mat", "npy"])
+def test_a_label_file_cut_anywhere_is_refused(tmp_path, form):
+    file = min(write_labels(form, tmp_path / "labels").iterdir())
+    whole = file.read_bytes()
+    for size in range(0, len(whole) - 8, 7):
+        file.write_bytes(whole[:size])
+        with pytest.raises(InputError):
+            read_frame_flags(file)
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.integers(0, 1000))
+def test_pixel_measures_agree_with_every_pixel_ranked(tmp_path_factory, seed):
+    folder, random = tmp_path_factory.mktemp("pixels"), np.random.default_rng(seed)
+    truth = (random.random((5, 12, 16)) < 0.3) & np.array(TRUTH["01"], bool)[:, None, None]
+    heat = (random.integers(0, 30, (5, 3, 4)) / 8).astype(np.float16)
+    write_images(folder / "01_gt", truth.astype(np.uint8) * 255)
+    (folder / "heat").mkdir()
+    np.save(folder / "heat" / "01.npy", heat)
+    found = evaluate(write_scores(folder, ROWS[:5]), folder, heat=folder / "heat")
+    pixels = heat.repeat(4, axis=1).repeat(4, axis=2).astype(float)
+    found_at = [
+        max(level for level in frame.flat if (frame[mask] >= level).sum() >= 0.4 * mask.sum())
+        for frame, mask in zip(pixels, truth, strict=True)
+    ]
+    assert found["pixel_auc"] == pytest.approx(100 * roc_auc_score(truth.ravel(), pixels.ravel()))
+    assert found["localized_auc"] == pytest.approx(100 * roc_auc_score(TRUTH["01"], found_at))
+
+
+@pytest.mark.parametrize(
+    ("name", "frames", "anomalous"), [("avenue-21_label.mat", 76, 53), ("shanghaitech-01_0014.npy", 265, 76)]
+)
+def test_published_label_files(data, name, frames, anomalous):
+    flags = read_frame_flags(data / "formats" / name)
+    assert (len(flags), flags.sum()) == (frames, anomalous)
