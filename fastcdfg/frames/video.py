@@ -36,6 +36,9 @@ class VideoClip(Clip):
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
                 raise InputError(f"{self}: the file holds no video that can be decoded")
+            # FFmpeg would draw a text file as a scrolling terminal.
+            if stream.codec_context.name == "ansi":
+                raise InputError(f"{self}: this is text, and not video")
             yield stream
 
     @cached_property

@@ -99,6 +99,12 @@ def test_a_failure_in_a_later_clip_leaves_no_output(detector, tmp_path):
     assert not list(out.iterdir())
 
 
+def test_a_text_file_is_not_a_clip(detector, tmp_path):
+    (tmp_path / "notes.txt").write_text("The camera looks north.\n" * 200)
+    with pytest.raises(InputError, match="text, and not video"):
+        detector.score(tmp_path / "notes.txt")
+
+
 def test_a_damaged_frame_keeps_its_row_and_is_named_once(detector, tmp_path, caplog):
     write_images(tmp_path / "clip", film(9, 9))
     (tmp_path / "clip" / "005.png").write_bytes(b"not a picture")
