@@ -8,11 +8,14 @@ if TYPE_CHECKING:
     from fastcdfg.detector.detector import Detector as Detector
     from fastcdfg.detector.evaluation import evaluate as evaluate
     from fastcdfg.detector.outputs import score_clips as score_clips
+    from fastcdfg.detector_export import export_detector as export_detector
+    from fastcdfg.diagnosis import diagnose as diagnose
     from fastcdfg.errors import InputError as InputError
     from fastcdfg.estimators import PCA as PCA
     from fastcdfg.estimators import TCA as TCA
     from fastcdfg.estimators import OneClassSVM as OneClassSVM
     from fastcdfg.extract import features as features
+    from fastcdfg.live.watching import watch as watch
     from fastcdfg.measures import compare_methods as compare_methods
     from fastcdfg.measures import g_comp as g_comp
     from fastcdfg.measures import g_part as g_part
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
     from fastcdfg.metrics import auc as auc
     from fastcdfg.metrics import eer as eer
     from fastcdfg.metrics import roc as roc
+    from fastcdfg.preparation import prepare as prepare
+    from fastcdfg.profiling import profile as profile
     from fastcdfg.similarity import rank_sources as rank_sources
     from fastcdfg.sweeps.results import SweepResults as SweepResults
     from fastcdfg.sweeps.results import load_results as load_results
@@ -30,6 +35,11 @@ if TYPE_CHECKING:
 
 # Resolved on first use, so that `fastcdfg --help` loads no numerical library.
 _MODULE_OF = {
+    "watch": "live.watching",
+    "profile": "profiling",
+    "prepare": "preparation",
+    "diagnose": "diagnosis",
+    "export_detector": "detector_export",
     "PCA": "estimators",
     "TCA": "estimators",
     "OneClassSVM": "estimators",

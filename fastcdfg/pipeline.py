@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fastcdfg.profiling import stage
 from fastcdfg.settings import Settings
 from fastcdfg.svm import LinearScorer, RbfScorer, SvmProblem
 from fastcdfg.transfer.pca import fit_pca
@@ -23,16 +24,17 @@ def fit_transfer(settings: Settings, source: Array, target: Array | None) -> Dec
     """PCA sees the source's training rows, and TCA the target's as well. None for no transfer."""
     if settings.components is None:
         return None
-    if settings.tca_kernel is None or settings.mu is None:
-        return fit_pca(source, settings.components)
-    return fit_tca(
-        source,
-        target,
-        settings.components,
-        kernel=settings.tca_kernel,
-        gamma=settings.tca_gamma,
-        mu=settings.mu,
-    )
+    with stage("transfer", source.shape[0]):
+        if settings.tca_kernel is None or settings.mu is None:
+            return fit_pca(source, settings.components)
+        return fit_tca(
+            source,
+            target,
+            settings.components,
+            kernel=settings.tca_kernel,
+            gamma=settings.tca_gamma,
+            mu=settings.mu,
+        )
 
 
 def fit_vectors(settings: Settings, source: Array, target: Array | None = None) -> VectorModel:

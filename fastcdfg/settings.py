@@ -14,7 +14,7 @@ DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("auto", "fp32", "fp16", "int16", "int8")
 
 COMPONENTS, NU, MU = 80, 0.25, 1.0
-MAX_COMPONENTS = 4096
+MAX_COMPONENTS, MAX_ROWS = 4096, 2_000_000
 
 DEFAULT_GAMMA = "default"
 """How tables and the command line write a gamma of None, which is set from the data's variance."""
@@ -46,6 +46,11 @@ def component_count(name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral) or not 1 <= int(value) <= MAX_COMPONENTS:
         raise InputError(f"{name} must be a whole number from 1 to {MAX_COMPONENTS}, not {value!r}")
     return int(value)
+
+
+def check_rows(count: int) -> None:
+    if count > MAX_ROWS:
+        raise InputError(f"{count:,} training rows are past the limit of {MAX_ROWS:,}; use a sample of them")
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastcdfg.errors import InputError
+from fastcdfg.profiling import stage
+from fastcdfg.settings import check_rows
 from fastcdfg_kernels.arrays import Array, array_namespace, as_double, beside, row_blocks, to_host
 from fastcdfg_kernels.gram import MEMORY_BUDGET, LinearRows, RbfRowCache, project_double
 from fastcdfg_kernels.pairwise import Centred, centre_rows, log_rbf_sum, mean_row
@@ -31,7 +33,10 @@ class RbfScorer:
         xp = array_namespace(rows)
         blocks = row_blocks(rows.shape[0], max(self.support.rows.shape), 1 << 21)
         centred = (centre_rows([rows[block, :]], self.centre) for block in blocks)
-        return -xp.concat([log_rbf_sum(block, self.support, self.log_alpha, self.gamma) for block in centred])
+        with stage("svm", rows.shape[0]):
+            return -xp.concat(
+                [log_rbf_sum(block, self.support, self.log_alpha, self.gamma) for block in centred]
+            )
 
     def kernel_sums(self, rows: Array) -> Array:
         return array_namespace(rows).exp(-self.anomaly_scores(rows))
@@ -45,7 +50,8 @@ class LinearScorer:
         return -self.kernel_sums(rows)
 
     def kernel_sums(self, rows: Array) -> Array:
-        return project_double(rows, self.direction)
+        with stage("svm", rows.shape[0]):
+            return project_double(rows, self.direction)
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,7 @@ class SvmProblem:
     """
 
     def __init__(self, rows: Array, kernel: str, gamma: float | None, budget: int = MEMORY_BUDGET) -> None:
+        check_rows(rows.shape[0])
         self._centre = mean_row([rows])
         self._points = centre_rows([rows], self._centre)
         variance = self._points.total_variance
@@ -77,6 +84,10 @@ class SvmProblem:
             self._scale = min(1.0, variance) or 1.0
 
     def solve(self, nu: float, tolerance: float = TOLERANCE) -> SvmSolution:
+        with stage("svm", self._points.rows.shape[0]):
+            return self._solve(nu, tolerance)
+
+    def _solve(self, nu: float, tolerance: float) -> SvmSolution:
         count = self._points.rows.shape[0]
         total = nu * count
         if isinstance(self._kernel, RbfRowCache):

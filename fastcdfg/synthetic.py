@@ -53,6 +53,14 @@ def write_domain(
     return folder
 
 
+def scene_frames(camera: Camera, count: int, event: range = range(0), seed: int = 0) -> np.ndarray:
+    """One more clip of a camera, in memory. A vehicle crosses the frames whose index is in `event`."""
+    background = _background(camera, np.random.default_rng(camera.seed))
+    return np.stack(
+        list(_clip(camera, background, count, event, np.random.default_rng([camera.seed, seed, 1])))
+    )
+
+
 def write_video(path: Path, frames: Iterable[np.ndarray]) -> None:
     with atomic_path(path) as scratch, av.open(f"file:{scratch}", "w") as container:
         stream = container.add_stream("mpeg4", FPS, options={"qmin": "2", "qmax": "2", "threads": "1"})

@@ -1,7 +1,8 @@
 """One thread count for BLAS, Numba and the backbone."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numba
 from threadpoolctl import threadpool_limits
@@ -19,14 +20,17 @@ def thread_count(requested: int | None) -> int:
 
 @contextmanager
 def limited_threads(requested: int | None) -> Iterator[None]:
-    """Hold BLAS and Numba to `requested` threads inside the block; None leaves them as they are."""
+    """Hold BLAS, Numba and OpenCV to `requested` threads inside the block; None leaves them as they are."""
     if requested is None:
         yield
         return
-    count, before = thread_count(requested), numba.get_num_threads()
-    numba.set_num_threads(count)
-    try:
-        with threadpool_limits(count):
-            yield
-    finally:
-        numba.set_num_threads(before)
+    count = thread_count(requested)
+    with ExitStack() as stack:
+        stack.callback(numba.set_num_threads, numba.get_num_threads())
+        numba.set_num_threads(count)
+        # Work that reads no frames never loads OpenCV.
+        if opencv := sys.modules.get("cv2"):
+            stack.callback(opencv.setNumThreads, opencv.getNumThreads())
+            opencv.setNumThreads(count)
+        stack.enter_context(threadpool_limits(count))
+        yield

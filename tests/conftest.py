@@ -57,7 +57,7 @@ def move(request):
 @pytest.fixture(scope="session")
 def network(tmp_path_factory):
     """A small random network, which stands in for VGG where the descriptor is not what is tested."""
-    from tests.samples import write_network
+    from bench.small_network import write_network
 
     return write_network(tmp_path_factory.mktemp("network") / "small.onnx")
 

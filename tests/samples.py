@@ -10,30 +10,6 @@ def feature_rows(count, width=48, seed=0, shift=0.0, dtype=np.float64):
     return np.maximum(rows + 2 + shift * np.cos(np.arange(width)), 0).astype(dtype)
 
 
-def write_network(path, seed=0, batch="n", channels=3, scale=1.0, **save_options):
-    import onnx
-    from onnx import helper, numpy_helper
-
-    filters = scale * np.random.default_rng(seed).standard_normal((32, channels, 5, 5)).astype(np.float32)
-    graph = helper.make_graph(
-        [
-            helper.make_node("Conv", ["x", "w"], ["c"], strides=[4, 4]),
-            helper.make_node("Relu", ["c"], ["r"]),
-            helper.make_node("AveragePool", ["r"], ["y"], kernel_shape=[5, 7], strides=[5, 7]),
-        ],
-        "small",
-        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [batch, channels, 48, 64])],
-        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [batch, 32, 2, 2])],
-        [numpy_helper.from_array(filters, "w")],
-    )
-    onnx.save(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9),
-        path,
-        **save_options,
-    )
-    return path
-
-
 def write_images(folder, frames, pattern="{:03}.png"):
     from PIL import Image
 

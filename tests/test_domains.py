@@ -7,11 +7,14 @@ from hypothesis import strategies as st
 
 from fastcdfg import InputError
 from fastcdfg.domains import open_domains
+from fastcdfg.frames import find_clips
 from fastcdfg.labels import read_labels
+from fastcdfg.synthetic import CAMERAS, scene_frames, write_video
 from tests.samples import noise_frames, write_images
 
 EXPECTED = [0, 1, 1, 0, 0, 0, 1, 0, 0, 0, 1, 1]
-SCRIPT = "TestVideoFile = {};\nTestVideoFile{end+1}.gt_frame = [2:3];\nTestVideoFile{end+1}.gt_frame = [1, 5 : 6];\n"
+SCRIPT = "TestVideoFile = {};\nTestVideoFile{end+1}.gt_frame = [2:3];\n"
+SCRIPT += "TestVideoFile{end+1}.gt_frame = [1, 5 : 6];\n"
 
 
 @pytest.fixture
@@ -30,7 +33,8 @@ def labels_of(folder):
     "text",
     [
         "clip,first,last\nTest001,2,3\nTest002,1,1\nTest002,5,6\n",
-        "\ufeffEvents\r\n\r\nLast; CLIP ;First\r\n3;test001.mp4;2\r\n;;\r\n1;TEST002;1\r\n6;Test002;5\r\n6;Test002;6",
+        "\ufeffEvents\r\n\r\nLast; CLIP ;First\r\n"
+        "3;test001.mp4;2\r\n;;\r\n1;TEST002;1\r\n6;Test002;5\r\n6;Test002;6",
     ],
 )
 def test_a_table_of_events(camera, text):
@@ -128,3 +132,23 @@ def test_the_official_ped1_script(data):
     labels = read_labels(data / "formats/ucsd-ped1/UCSDped1.m", {f"Test{n:03}": 200 for n in range(1, 37)})
     assert sum(map(np.sum, labels.values())) == 4045
     assert np.flatnonzero(np.diff(labels["Test005"])).tolist() == [3, 89, 138]
+
+
+@pytest.mark.parametrize("first_mask", [0, 8])
+def test_one_video_with_a_mask_folder(tmp_path, first_mask, command):
+    frames = scene_frames(CAMERAS[0], 20, range(12, 17))
+    write_video(tmp_path / "Train/input.avi", frames)
+    masks = np.zeros((20, 8, 8), np.uint8)
+    masks[12:17, 2, 2] = 255
+    write_images(tmp_path / "Train/GT", masks[first_mask:], "gt-{:05}.png")
+    [domain] = open_domains(tmp_path, train_frames={"Train": 8})
+    [whole] = find_clips(tmp_path / "Train/input.avi")
+    assert np.array_equal([*domain.train[0].frames(), *domain.test[0].frames()], list(whole.frames()))
+    assert np.flatnonzero(domain.labels([domain.test[0].length])).tolist() == [4, 5, 6, 7, 8]
+    command(
+        "sweep", tmp_path, "--train-frames", "Train=8", "--descriptor", "motion", "--out", tmp_path / ".out"
+    )
+    with pytest.raises(InputError, match="--train-frames Train=N"):
+        open_domains(tmp_path / "Train")
+    with pytest.raises(InputError, match="12 masks for the 20" if first_mask else "frame 13 is anomalous"):
+        open_domains(tmp_path, train_frames=14)

@@ -150,3 +150,9 @@ def test_equal_rows_are_refused(estimator):
 def test_bad_settings_are_refused(estimator):
     with pytest.raises(InputError, match="must be"):
         estimator.fit(feature_rows(10))
+
+
+@pytest.mark.parametrize("estimator", [PCA(1), TCA(1), OneClassSVM()])
+def test_too_many_rows_are_refused(estimator):
+    with pytest.raises(InputError, match="past the limit"):
+        estimator.fit(np.zeros((2_000_001, 1), np.float32))

@@ -6,12 +6,13 @@ import shutil
 import numpy as np
 import pytest
 
+from bench.small_network import write_network
 from fastcdfg import InputError, features
 from fastcdfg.cache import cache_entries, prune_cache
 from fastcdfg.descriptors.convert import dead_leaves, write_fp16
 from fastcdfg.descriptors.network import NetworkDescriptor
 from fastcdfg.devices import cupy_obstacle
-from tests.samples import noise_frames, relative_error, write_images, write_network
+from tests.samples import noise_frames, relative_error, write_images
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 

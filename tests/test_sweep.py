@@ -16,16 +16,16 @@ import sklearn.svm
 from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
+from bench.small_network import write_network
 from fastcdfg import InputError, features, generalization, load_results, rank_sources, sweep, sweep_size
 from fastcdfg.domains import open_domains
+from fastcdfg.markup import latex_text, markdown_text
 from fastcdfg.pipeline import fit_vectors
 from fastcdfg.settings import Settings
 from fastcdfg.sweeps import ledger, work
 from fastcdfg.sweeps.analysis import rank_agreement
-from fastcdfg.sweeps.publish import latex_text, markdown_text
 from fastcdfg.sweeps.results import TABLES
 from tests import naive
-from tests.samples import write_network
 
 AWKWARD = "=1+<b>\"Sé\" & 'x' [red]_$%"
 
@@ -242,7 +242,8 @@ def test_two_sweeps_share_a_cache_but_not_a_folder(scenes, network, tmp_path, em
 def test_the_grid_from_a_file_options_and_paper(scenes, network, tmp_path, command):
     shutil.copytree(scenes[0], tmp_path / "cameras/one")
     shutil.copy(network, tmp_path / "n.onnx")
-    text = 'domains = ["cameras/one"]\ndescriptor = "n.onnx"\npaper = true\nnu = [0.1, 0.2]\nTCA-gamma = ["default", 1e-4]'
+    text = 'domains = ["cameras/one"]\ndescriptor = "n.onnx"\npaper = true\n'
+    text += 'nu = [0.1, 0.2]\nTCA-gamma = ["default", 1e-4]'
     (tmp_path / "grid.toml").write_text(text, encoding="utf-8-sig")
     assert command("sweep", "--config", tmp_path / "grid.toml", "--dry-run").stdout.startswith("8 cells")
     results = sweep(config=tmp_path / "grid.toml", nu=0.3, components=5).results

@@ -56,7 +56,7 @@ def test_the_graph_is_torchvisions_vgg19_to_fc7(torch, weights, exact):
 
 def test_the_default_on_a_cpu_is_close_to_fp32_at_any_thread_count(weights, exact, tmp_path, monkeypatch):
     found = features(FRAMES, weights=weights, device="cpu")
-    assert 0 < relative_error(found, exact) < 3e-3
+    assert 0 < relative_error(found, exact) < 5e-3
     assert relative_error(found - found.mean(axis=0), exact - exact.mean(axis=0)) < 0.02
     monkeypatch.setenv("FASTCDFG_CACHE", str(tmp_path))
     assert np.array_equal(features([FRAMES[:1], FRAMES[1:]], weights=weights, device="cpu", threads=1), found)

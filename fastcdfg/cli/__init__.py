@@ -4,11 +4,13 @@ Commands import the numerical modules inside their bodies, so that `--help` stay
 """
 
 import logging
+import os
 import sys
 
 import typer
 
-from fastcdfg.cli import detect, features, sweeps, tracks
+from fastcdfg.cli import deploy, detect, features, sweeps, tracks
+from fastcdfg.cli.secrets import SecretFilter
 from fastcdfg.errors import InputError
 
 app = typer.Typer(
@@ -20,6 +22,7 @@ app = typer.Typer(
 )
 app.add_typer(sweeps.app)
 app.add_typer(detect.app)
+app.add_typer(deploy.app)
 app.add_typer(features.app)
 app.add_typer(features.export_app, name="export")
 app.add_typer(features.cache_app, name="cache")
@@ -28,6 +31,9 @@ app.add_typer(tracks.app, name="tracks")
 
 def main() -> None:
     """Run a command. What the user can put right ends in one line on standard error, and status 1."""
+    words = [*sys.argv[1:], os.environ.get("FASTCDFG_STREAM", "")]
+    if any("://" in word for word in words):
+        sys.stderr = SecretFilter(sys.stderr, words)
     log = logging.getLogger("fastcdfg")
     log.setLevel(logging.INFO)
     log.addHandler(logging.StreamHandler())

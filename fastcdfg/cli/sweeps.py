@@ -48,6 +48,9 @@ def sweep(
         list[str] | None, Option(metavar=_GAMMA, help="[default: 0.1 / total variance]")
     ] = None,
     mu: Annotated[list[float] | None, Option(metavar="X", help="TCA's regularization.  [default: 1]")] = None,
+    train_frames: Annotated[
+        list[str] | None, Option(metavar="[DOMAIN=]N", help="Where the training part of a single video ends.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the input, and show the sweep's size.")] = False,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     device: options.OptionalDevice = None,
@@ -61,7 +64,7 @@ def sweep(
     from fastcdfg.sweeps.grid import GRID_KEYS
 
     grid = {name: None if arguments[name] in ([], ()) else arguments[name] for name in GRID_KEYS}
-    grid["paper"] = paper or None
+    grid |= {"paper": paper or None, "train_frames": _train_frames(train_frames or [])}
     if dry_run:
         size = fastcdfg.sweep_size(config=config, **grid)
         typer.echo(
@@ -72,6 +75,17 @@ def sweep(
     if out is None:
         raise InputError("give --out DIR for the results")
     _show(fastcdfg.sweep(out=out, config=config, scheduler=scheduler, progress=True, **grid), out)
+
+
+def _train_frames(values: list[str]) -> int | dict[str, int] | None:
+    counts = {name: count for name, _, count in (value.rpartition("=") for value in values)}
+    if (
+        not all(map(str.isdecimal, counts.values()))
+        or len(counts) < len(values)
+        or ("" in counts and len(counts) > 1)
+    ):
+        raise InputError("--train-frames takes one number, or DOMAIN=N once for each domain")
+    return int(counts[""]) if "" in counts else {name: int(count) for name, count in counts.items()} or None
 
 
 @app.command()

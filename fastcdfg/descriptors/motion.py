@@ -16,6 +16,7 @@ from fastcdfg.descriptors.base import Descriptor, FrameStream
 from fastcdfg.descriptors.motion_scene import RATE, MotionScene, fit_motion_scene
 from fastcdfg.frames import Clip
 from fastcdfg.frames.ahead import read_ahead
+from fastcdfg.profiling import stage
 from fastcdfg.threads import thread_count
 from fastcdfg_kernels.arrays import Array, to_host
 from fastcdfg_kernels.flow import BORDER, CELL, DX, DY, TRUST, optical_flow
@@ -89,6 +90,10 @@ class MotionStream(FrameStream):
         self._reference: list[np.ndarray] = []
 
     def push(self, frame: np.ndarray, steps: float = 1) -> np.ndarray:
+        with stage("descriptor", 1):
+            return self._push(frame, steps)
+
+    def _push(self, frame: np.ndarray, steps: float) -> np.ndarray:
         frame = shrink(frame, working_shape(frame.shape))
         if not self._reference:
             return self._restart(_pyramid(frame))
@@ -155,4 +160,5 @@ class MotionDescriptor(Descriptor):
                 yield index, np.stack(batch)
 
     def fit_scene(self, described: Sequence[Array]) -> MotionScene:
-        return fit_motion_scene([to_host(grids) for grids in described])
+        with stage("scene"):
+            return fit_motion_scene([to_host(grids) for grids in described])

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastcdfg.descriptors.base import Scene
 from fastcdfg.descriptors.motion_habits import Movers, fit_rarity, fit_speed_law
+from fastcdfg.profiling import stage
 from fastcdfg_kernels.arrays import Array, to_host
 from fastcdfg_kernels.flow import DX, DY, TRUST
 from fastcdfg_kernels.paths import pooled_length
@@ -37,7 +38,8 @@ class MotionScene(Scene):
 
     def heat(self, grid: np.ndarray) -> np.ndarray | None:
         """For each cell, the speed around it over the usual speed. None if the motion is not known."""
-        return None if grid[0, 0, TRUST] < 0 else np.maximum(*self.pooled(grid))
+        with stage("scene", 1):
+            return None if grid[0, 0, TRUST] < 0 else np.maximum(*self.pooled(grid))
 
     def pooled(self, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The heat in windows of a usual thing's size, and in those that only a far larger thing fills."""

@@ -20,6 +20,7 @@ from fastcdfg.descriptors.weights import SIDE, locate_weights, read_layers
 from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath, file_digest
 from fastcdfg.frames import Clip
+from fastcdfg.profiling import stage
 from fastcdfg.threads import thread_count
 from fastcdfg_kernels.arrays import Array
 from fastcdfg_kernels.simd import CPU_FEATURES
@@ -71,15 +72,17 @@ class NetworkDescriptor(Descriptor):
 
     @cached_property
     def engine(self) -> Engine:
-        return self._load()
+        with stage("load"):
+            return self._load()
+
+    def onnx_file(self) -> Path:
+        """The graph at this precision."""
+        if self.precision == "fp32":
+            return self.fp32_file()
+        return cached_network(content_key(self.identity()), self._convert)
 
     def _load(self) -> Engine:
-        path = (
-            self.fp32_file()
-            if self.precision == "fp32"
-            else cached_network(content_key(self.identity()), self._convert)
-        )
-        return OnnxNetwork(path, self.device, self._threads, allow_tf32=self.precision != "fp32")
+        return OnnxNetwork(self.onnx_file(), self.device, self._threads, allow_tf32=self.precision != "fp32")
 
     def _convert(self, out: Path) -> None:
         from fastcdfg.descriptors.convert import write_fp16, write_int8
@@ -92,7 +95,8 @@ class NetworkDescriptor(Descriptor):
 
     def shrink(self, frame: np.ndarray) -> np.ndarray:
         """The paper's resizing: straight to the input's size, with no crop."""
-        return cv2.resize(frame, self.size, interpolation=cv2.INTER_LINEAR)
+        with stage("resize", 1):
+            return cv2.resize(frame, self.size, interpolation=cv2.INTER_LINEAR)
 
     def describe(self, clips: Sequence[Clip]) -> Iterator[tuple[int, Array]]:
         """This thread decodes while others run the network. Batches span clips, to keep those busy."""
@@ -105,13 +109,18 @@ class NetworkDescriptor(Descriptor):
         try:
             while batch := list(islice(frames, size)):
                 owners, images = zip(*batch, strict=True)
-                running.append((owners, pool.submit(engine.run, np.stack(images))))
+                running.append((owners, pool.submit(_run, engine, np.stack(images))))
                 if len(running) > 2 * engine.workers:
                     yield from _by_clip(*running.popleft())
             while running:
                 yield from _by_clip(*running.popleft())
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _run(engine: Engine, frames: np.ndarray) -> Array:
+    with stage("descriptor", len(frames)):
+        return engine.run(frames)
 
 
 def _by_clip(owners: Sequence[int], result: Future[Array]) -> Iterator[tuple[int, Array]]:

@@ -23,10 +23,13 @@ class ImageInput(NamedTuple):
     mean: np.ndarray
     deviation: np.ndarray
 
+    def scale_and_shift(self) -> np.ndarray:
+        """A grey byte times the first, less the second, is the input's value in each channel."""
+        return np.array([1 / (255 * self.deviation), self.mean / self.deviation], np.float32)[..., None, None]
+
     def normalize(self, frames: Array) -> Array:
         """The network's input for grey frames of bytes, on their device."""
-        scale, shift = 1 / (255 * self.deviation), self.mean / self.deviation
-        scale, shift = (beside(frames, part[:, None, None], np.float32) for part in (scale, shift))
+        scale, shift = beside(frames, self.scale_and_shift())
         return frames[:, None] * scale - shift
 
 

@@ -1,9 +1,10 @@
 """VGG's architecture, and its weights from the Hugging Face hub or a safetensors file."""
 
 import logging
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -19,7 +20,7 @@ VGG_LAYERS = {"vgg19": (2, 2, 4, 4, 4), "vgg16": (2, 2, 3, 3, 3)}
 SIDE, WIDTH = 224, 4096
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CHANNELS = (64, 128, 256, 512, 512)
-_HUB_FILE = "model.safetensors"
+_REPOSITORY, _HUB_FILE = "timm/{}.tv_in1k", "model.safetensors"
 
 
 class LayerSpec(NamedTuple):
@@ -47,7 +48,7 @@ def layer_specs(name: str) -> Iterator[LayerSpec]:
 
 def locate_weights(name: str, weights: StrPath | None) -> Path:
     """The user's file, or else the hub's, which is downloaded once. Its layers are checked, but not read."""
-    path = Path(weights) if weights else _from_hub(name)
+    path = Path(weights) if weights else fetched_weights(name) or _fetch(name)
     if not path.is_file():
         raise InputError(f"{path}: no such weights file")
     _layer_keys(name, path)
@@ -92,15 +93,24 @@ def _layer_keys(name: str, path: Path) -> list[str]:
     return keys
 
 
-def _from_hub(name: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def _hub() -> Any:
+    """The hub's client, which would otherwise tell the hub about this machine's software."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import huggingface_hub
 
-    repository = f"timm/{name}.tv_in1k"
-    if isinstance(known := try_to_load_from_cache(repository, _HUB_FILE), str):
-        return Path(known)
+    return huggingface_hub
+
+
+def fetched_weights(name: str) -> Path | None:
+    known = _hub().try_to_load_from_cache(_REPOSITORY.format(name), _HUB_FILE)
+    return Path(known) if isinstance(known, str) else None
+
+
+def _fetch(name: str) -> Path:
+    repository = _REPOSITORY.format(name)
     log.info("fetching the weights of %s from the Hugging Face hub (about 550 MB, once)", name)
     try:
-        return Path(hf_hub_download(repository, _HUB_FILE))
+        return Path(_hub().hf_hub_download(repository, _HUB_FILE))
     except Exception as error:  # The hub's client and its transports share no error type.
         cause = " ".join(str(error.__cause__ or error).split())[:100]
         other = next(other for other in VGG_LAYERS if other != name)

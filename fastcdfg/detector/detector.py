@@ -121,6 +121,11 @@ class Detector:
         return self._model
 
     @property
+    def descriptor_(self) -> Descriptor:
+        _ = self.model_  # raises unless it is fitted
+        return self._descriptor
+
+    @property
     def threshold_(self) -> float:
         """A frame raises an alarm when its score is above this."""
         return self.model_.threshold

@@ -20,6 +20,7 @@ from fastcdfg.devices import to_device
 from fastcdfg.errors import InputError
 from fastcdfg.frames import Clip
 from fastcdfg.pipeline import fit_vectors
+from fastcdfg.profiling import stage
 from fastcdfg.progress import progress_bar
 from fastcdfg.store import report_warnings
 from fastcdfg_kernels.arrays import Array, to_host
@@ -117,7 +118,8 @@ def fit_scorer(
 
 
 def _fit_scene(frames: Described, source: MotionScene | None = None) -> MotionScene:
-    return fit_motion_scene([grid[None] for grid in frames], source)
+    with stage("scene"):
+        return fit_motion_scene([grid[None] for grid in frames], source)
 
 
 def _scores(scorer: Scorer, frames: Described) -> np.ndarray:

@@ -14,8 +14,9 @@ import numpy as np
 from fastcdfg.descriptors.motion import shrink, working_shape
 from fastcdfg.errors import InputError
 from fastcdfg.frames.clip import Clip, check_frame_size, resize_same_view
+from fastcdfg.profiling import stage
 
-_BLANK = 128
+BLANK = 128
 
 
 @dataclass
@@ -34,8 +35,9 @@ class View:
             self._masks = {frame.shape: self._mask(shape)}
         mask = self._masks[frame.shape]
         if self.for_motion:
-            frame = shrink(frame, working_shape(self.shape))
-        return frame if mask is None else np.where(mask, np.uint8(_BLANK), frame)
+            with stage("resize", 1):
+                frame = shrink(frame, working_shape(self.shape))
+        return frame if mask is None else np.where(mask, np.uint8(BLANK), frame)
 
     def _mask(self, shape: tuple[int, ...]) -> np.ndarray | None:
         if self.excluded is None:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
+from itertools import islice, repeat
 from pathlib import Path
 
 import cv2
@@ -13,6 +13,7 @@ import numpy as np
 
 from fastcdfg.errors import InputError
 from fastcdfg.files import file_digest
+from fastcdfg.profiling import staged
 
 MAX_FRAME_PIXELS = 8192 * 8192
 
@@ -60,6 +61,8 @@ def resize_same_view(frame: np.ndarray, shape: tuple[int, ...], name: str) -> np
 class Clip(ABC):
     """A sequence of frames. `fps` is None when the rate is unknown."""
 
+    is_encoded = False
+
     def __init__(self, name: str, path: Path | None, fps: float | None) -> None:
         self.name, self.path, self.fps = name, path, fps
         self.files: list[Path] = []
@@ -74,9 +77,13 @@ class Clip(ABC):
         """The number of frames, found without decoding them."""
 
     @cached_property
+    def file_digests(self) -> list[str]:
+        return [file_digest(file) for file in self.files]
+
+    @cached_property
     def part_digests(self) -> list[str]:
         """A hash of each file or frame that the clip is made of."""
-        return [file_digest(file) for file in self.files]
+        return self.file_digests
 
     @abstractmethod
     def _decode(self) -> Iterator[np.ndarray | Damage]: ...
@@ -94,7 +101,8 @@ class Clip(ABC):
         """
         self.warnings = []
         last, owed = None, 0
-        for number, frame in enumerate(self._decode(), 1):
+        decoded = staged("decode", self._decode()) if self.is_encoded else self._decode()
+        for number, frame in enumerate(decoded, 1):
             if isinstance(frame, Damage):
                 self.warnings.append(f"{frame.name} cannot be decoded; a neighbouring frame takes its place")
             else:
@@ -134,3 +142,23 @@ class ArrayClip(Clip):
 
     def _decode(self) -> Iterator[np.ndarray]:
         return map(to_grey, self._frames)
+
+
+class ClipPart(Clip):
+    """The frames of a clip from index `start`, and up to `stop` if there is one."""
+
+    def __init__(self, whole: Clip, start: int, stop: int | None) -> None:
+        super().__init__(whole.name, whole.path, whole.fps)
+        self.files, self._whole, self._span = whole.files, whole, (start, stop)
+
+    @property
+    def length(self) -> int:
+        return len(range(self._whole.length)[slice(*self._span)])
+
+    @cached_property
+    def part_digests(self) -> list[str]:
+        return [f"{digest} {self._span}" for digest in self.file_digests]
+
+    def _decode(self) -> Iterator[np.ndarray]:
+        yield from islice(self._whole.frames(), *self._span)
+        self.warnings += self._whole.warnings

@@ -62,6 +62,8 @@ def read_image(path: Path) -> np.ndarray | None:
 
 
 class ImageClip(Clip):
+    is_encoded = True
+
     def __init__(self, folder: Path, files: list[Path], fps: float | None) -> None:
         super().__init__(folder.name or folder.resolve().name, folder, fps)
         if len({file.stem for file in files}) < len(files):

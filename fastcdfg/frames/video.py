@@ -14,7 +14,15 @@ from fastcdfg.errors import InputError
 from fastcdfg.frames.clip import Clip, Damage, check_frame_size, to_grey
 
 
+def grey_frame(frame: av.VideoFrame, converter: VideoReformatter) -> np.ndarray:
+    """Upright, and grey by way of RGB, since a video's own luma may have other weights than the paper's."""
+    grey = to_grey(converter.reformat(frame, format="rgb24").to_ndarray())
+    return np.ascontiguousarray(np.rot90(grey, round(frame.rotation / 90)))
+
+
 class VideoClip(Clip):
+    is_encoded = True
+
     def __init__(self, path: Path, fps: float | None) -> None:
         super().__init__(path.stem, path, fps)
         self.files = [path]
@@ -55,8 +63,7 @@ class VideoClip(Clip):
                     continue
                 if frame.is_corrupt:
                     self.warnings.append(f"frame {number} is damaged, and was decoded in part")
-                grey = to_grey(converter.reformat(frame, format="rgb24").to_ndarray())
-                yield np.ascontiguousarray(np.rot90(grey, round(frame.rotation / 90)))
+                yield grey_frame(frame, converter)
             if stream.frames > number + 1 and _is_cut_off(stream, number):
                 self.warnings.append(
                     f"the file ends after {number} of the {stream.frames} frames that it declares"

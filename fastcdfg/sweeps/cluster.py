@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from fastcdfg.descriptors import Descriptor
 from fastcdfg.devices import choose_device
+from fastcdfg.diagnosis import installed_gpus
 from fastcdfg.errors import InputError
 from fastcdfg.files import file_digest
 from fastcdfg.frames import Clip
@@ -127,8 +128,7 @@ def claim_gpu() -> FileLock | None:
     It must come before CUDA starts. The lock lasts as long as the process.
     """
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    installed = map(str, range(len(list(Path("/dev").glob("nvidia[0-9]*")))))
-    gpus = list(installed) if visible is None else visible.split(",")
+    gpus = list(map(str, range(installed_gpus()))) if visible is None else visible.split(",")
     if len(gpus) < 2:
         return None
     for gpu in gpus:
@@ -162,7 +162,7 @@ def _describe(token: str, descriptor: Descriptor, clip: Clip) -> tuple[Array, li
     with outcome.stage("features"):
         if (
             not all(file.is_file() for file in clip.files)
-            or list(map(file_digest, clip.files)) != clip.part_digests
+            or list(map(file_digest, clip.files)) != clip.file_digests
         ):
             raise InputError(f"{clip}: a worker does not see the same files at this path")
         [entry] = fill_cache(descriptor, [clip])

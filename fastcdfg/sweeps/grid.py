@@ -23,7 +23,15 @@ _DEFAULTS: dict[str, Any] = {
     "device": "auto",
 }
 _PAPER = {"svm_kernel": "linear", "precision": "fp32"}
-_SINGLE = {"paper": bool, "precision": str, "device": str, "threads": int, "fps": int | float, "weights": str}
+_SINGLE = {
+    "paper": bool,
+    "precision": str,
+    "device": str,
+    "threads": int,
+    "fps": int | float,
+    "weights": str,
+    "train_frames": int | dict,
+}
 GRID_KEYS = ("domains", "descriptor", *SETTING_NAMES, *_SINGLE)
 
 
@@ -37,6 +45,7 @@ class Grid:
     threads: int | None
     fps: float | None
     weights: Path | None
+    train_frames: int | Mapping[str, int] | None
 
 
 def make_grid(arguments: Mapping[str, Any], config: StrPath | None = None) -> Grid:
@@ -59,6 +68,7 @@ def make_grid(arguments: Mapping[str, Any], config: StrPath | None = None) -> Gr
         chosen.get("threads"),
         chosen.get("fps"),
         Path(chosen["weights"]) if chosen.get("weights") else None,
+        chosen.get("train_frames"),
     )
 
 

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +15,8 @@ from filelock import FileLock, Timeout
 from fastcdfg.bootstrap import RESAMPLES
 from fastcdfg.cache import content_key
 from fastcdfg.descriptors import needs_onnx, open_descriptor
-from fastcdfg.domains import Domain, open_domains
+from fastcdfg.diagnosis import versions
+from fastcdfg.domains import Domain, TrainFrames, open_domains
 from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath, check_writable, is_scratch
 from fastcdfg.frames import Clip
@@ -65,6 +65,7 @@ def sweep(
     threads: int | None = None,
     fps: float | None = None,
     weights: StrPath | None = None,
+    train_frames: TrainFrames | None = None,
     scheduler: Any = None,
     progress: bool = False,
 ) -> SweepResults:
@@ -111,7 +112,9 @@ def sweep_size(
 
 
 def _open(grid: Grid, *, absolute: bool = False) -> list[Domain]:
-    domains = open_domains([path.absolute() if absolute else path for path in grid.domains], grid.fps)
+    domains = open_domains(
+        [path.absolute() if absolute else path for path in grid.domains], grid.fps, grid.train_frames
+    )
     check_size(len(domains) ** 2 * len(grid.descriptors) * len(grid.settings))
     return domains
 
@@ -177,15 +180,14 @@ def _describe_run(
     def label_hash(domain: Domain) -> str:
         return content_key(domain.labels([clip.length for clip in domain.test]).tolist())
 
-    installed = (found for library in _LIBRARIES for found in metadata.distributions(name=library))
-    versions = {"python": platform.python_version()} | {found.name: found.version for found in installed}
     return {
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": versions,
+        "versions": {"python": platform.python_version()} | versions(_LIBRARIES),
         "platform": platform.platform(),
         "device": device,
         "threads": grid.threads,
         "fps": grid.fps,
+        "train_frames": grid.train_frames,
         "seeds": {"solvers": SEED, "bootstrap": {domain.name: bootstrap_seed(domain) for domain in domains}},
         "resamples": RESAMPLES,
         "settings": [settings.columns() for settings in grid.settings],

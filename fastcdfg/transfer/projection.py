@@ -1,8 +1,8 @@
 """Fitted projections: what PCA and TCA leave behind."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
+from fastcdfg.profiling import stage
 from fastcdfg_kernels.arrays import Array, array_namespace, cast_like, row_blocks
 from fastcdfg_kernels.pairwise import Centred, centre_rows, rbf
 
@@ -20,16 +20,14 @@ class Projection:
     gamma: float = 0.0
 
     def apply(self, rows: Array) -> Array:
-        if self.anchors is None:
-            return cast_like(self.weights, rows) @ self.weights
-        blocks = row_blocks(rows.shape[0], max(self.anchors.rows.shape))
-        centred = (centre_rows([rows[block, :]], self.centre) for block in blocks)
-        return array_namespace(rows).concat(
-            [rbf(part, self.anchors, self.gamma) @ self.weights for part in centred]
-        )
-
-    def leading(self, count: int) -> Self:
-        return replace(self, weights=self.weights[:, : min(count, self.weights.shape[1])])
+        with stage("transfer", rows.shape[0]):
+            if self.anchors is None:
+                return cast_like(self.weights, rows) @ self.weights
+            blocks = row_blocks(rows.shape[0], max(self.anchors.rows.shape))
+            centred = (centre_rows([rows[block, :]], self.centre) for block in blocks)
+            return array_namespace(rows).concat(
+                [rbf(part, self.anchors, self.gamma) @ self.weights for part in centred]
+            )
 
 
 @dataclass(frozen=True)

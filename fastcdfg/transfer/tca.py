@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastcdfg.errors import InputError
+from fastcdfg.settings import check_rows
 from fastcdfg.svm import default_gamma, require_spread
 from fastcdfg.transfer.projection import Decomposition, Projection
 from fastcdfg_kernels.arrays import (
@@ -24,7 +25,7 @@ from fastcdfg_kernels.arrays import (
 )
 from fastcdfg_kernels.gram import MEMORY_BUDGET, FactoredGram, HalfGram, value_bytes
 from fastcdfg_kernels.krylov import SEED, leading_singular
-from fastcdfg_kernels.pairwise import Centred, centre_rows, mean_row, rbf
+from fastcdfg_kernels.pairwise import Centred, centre_rows, mean_and_variance, mean_row, rbf
 
 # A narrower kernel folds outliers back among the normal rows.
 GAMMA_FACTOR = 0.1
@@ -48,6 +49,7 @@ def fit_tca(
     """
     parts = [source] if target is None else [source, cast_like(source, target)]
     sizes = [part.shape[0] for part in parts]
+    check_rows(sum(sizes))
     count, centre = sum(sizes), mean_row(parts)
     if kernel == "linear":
         points = centre_rows(parts, centre)
@@ -113,7 +115,7 @@ def _fit_on_landmarks(
     blocks = [
         part[block, :] for part in parts for block in row_blocks(part.shape[0], max(wanted, part.shape[1]))
     ]
-    variance = sum(centre_rows([block], centre).total_variance * block.shape[0] for block in blocks) / count
+    variance = mean_and_variance(parts)[1]
     gamma = gamma or default_gamma(GAMMA_FACTOR, variance, count)
     landmarks = centre_rows(
         [_spread_rows(part, -(-wanted * part.shape[0] // count)) for part in parts], centre

@@ -51,9 +51,9 @@ def cast_like(reference: Array, array: Array) -> Array:
     return array_namespace(array).astype(array, reference.dtype, copy=False)
 
 
-def row_blocks(rows: int, width: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
-    """Slices of about `values` values each, but never so few rows that BLAS slows down."""
-    step = max(256, values // max(width, 1))
+def row_blocks(rows: int, width: int, values: int = BLOCK_VALUES, fewest: int = 256) -> Iterator[slice]:
+    """Slices of about `values` values each, but of `fewest` rows at least: BLAS slows down on thin blocks."""
+    step = max(fewest, values // max(width, 1))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 

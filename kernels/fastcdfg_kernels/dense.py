@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from fastcdfg_kernels.compiling import kernel
 from fastcdfg_kernels.simd import (
     LANES,
     add_pair_products,
@@ -78,7 +79,7 @@ def dense_relu(rows: np.ndarray, weights: PackedWeights, bias: np.ndarray) -> np
     return np.maximum(products[:count] + bias, 0)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _pack_panels(rows: np.ndarray, scratch: np.ndarray, words: np.ndarray, steps: np.ndarray) -> None:
     for panel in range(len(words)):
         first = panel * PANEL
@@ -89,7 +90,7 @@ def _pack_panels(rows: np.ndarray, scratch: np.ndarray, words: np.ndarray, steps
                     words[panel, vector * LANES + lane, row] = scratch[0, vector, row, lane]
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _quantize_rows(rows: np.ndarray, words: np.ndarray, steps: np.ndarray) -> None:
     width = rows.shape[1]
     for row in range(len(rows)):
@@ -131,7 +132,7 @@ def _store_row(products: np.ndarray, offset: int, sums: Any, step: Any, left: An
     store(products, offset + LANES, to_floats(sums[1]) * step * right)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def multiply(
     words: np.ndarray,
     steps: np.ndarray,

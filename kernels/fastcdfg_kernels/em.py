@@ -6,8 +6,8 @@ chance: callers run separate problems on separate threads.
 """
 
 import numpy as np
-from numba import njit
 
+from fastcdfg_kernels.compiling import kernel
 from fastcdfg_kernels.gaussians import TILE, Array, exponentiate, load_tile, pack, weighted_log_densities
 from fastcdfg_kernels.simd import LANES, lane_sum, load, splat, store
 
@@ -18,7 +18,7 @@ TOLERANCE = 1e-3
 MAX_ROUNDS = 100
 
 
-@njit(cache=True)
+@kernel()
 def _tiled(points: Array) -> Array:
     width, size = points.shape
     tiles = np.zeros((-(-size // TILE), width, TILE), np.float32)
@@ -28,7 +28,7 @@ def _tiled(points: Array) -> Array:
     return tiles
 
 
-@njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _expect(tiles: Array, size: int, held_from: int, held_to: int, mixture: Mixture, sums: Array) -> tuple:
     """Fill `sums` with each cluster's moments, leaving out the held-out points.
 
@@ -80,7 +80,7 @@ def _expect(tiles: Array, size: int, held_from: int, held_to: int, mixture: Mixt
     return trained, held
 
 
-@njit(cache=True)
+@kernel()
 def _maximize(sums: Array, size: int, floor: float, mixture: Mixture) -> None:
     weights, means, covariances = mixture
     count, width = means.shape
@@ -103,7 +103,7 @@ def _maximize(sums: Array, size: int, floor: float, mixture: Mixture) -> None:
             means[k, a] += shift[a]
 
 
-@njit(cache=True)
+@kernel()
 def _converge(
     tiles: Array, size: int, held_from: int, held_to: int, floor: float, mixture: Mixture, rounds: int
 ) -> float:
@@ -120,7 +120,7 @@ def _converge(
     return held
 
 
-@njit(cache=True)
+@kernel()
 def _split_widest(mixture: Mixture) -> Mixture:
     """One more cluster: the one that spreads most weight furthest is cut across its length."""
     count, width = mixture[1].shape
@@ -166,7 +166,7 @@ def _split_widest(mixture: Mixture) -> Mixture:
     return weights, means, covariances
 
 
-@njit(cache=True)
+@kernel()
 def _one_cluster(width: int) -> Mixture:
     covariances = np.zeros((1, width, width))
     for a in range(width):
@@ -174,13 +174,13 @@ def _one_cluster(width: int) -> Mixture:
     return np.ones(1), np.zeros((1, width)), covariances
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def refine(points: Array, mixture: Mixture, floor: float, rounds: int) -> None:
     """Run up to `rounds` of EM in place. `floor` is added to each covariance's diagonal."""
     _converge(_tiled(points), points.shape[1], np.int64(0), np.int64(0), floor, mixture, rounds)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def fit_mixture(points: Array, count: int, floor: float) -> Mixture:
     """A mixture of `count` clusters for `points` `(d, n)`, grown by half at each stage."""
     mixture = _one_cluster(len(points))
@@ -192,7 +192,7 @@ def fit_mixture(points: Array, count: int, floor: float) -> Mixture:
     return mixture
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def search_mixture(
     points: Array, folds: int, floor: float, min_gain: float, patience: int, most: int
 ) -> tuple[Mixture, float]:

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from fastcdfg_kernels.compiling import kernel
 
 CELL, PATCH, BORDER = 4, 8, 32
 DX, DY, TRUST = range(3)
@@ -54,7 +56,7 @@ def _difference(_typing: Any, first: Any, first_at: Any, second: Any, second_at:
     return types.int32(first, types.intp, second, types.intp, types.intp), emit
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def cell_changes(current: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """How much each cell's patch differs from the same place in the previous image."""
     height, width = current.shape
@@ -66,14 +68,14 @@ def cell_changes(current: np.ndarray, previous: np.ndarray) -> np.ndarray:
     return changes
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _cost(current: np.ndarray, previous: np.ndarray, at: int, dx: int, dy: int) -> float:
     width = current.shape[1]
     difference = _difference(current, at, previous, at - dy * width - dx, width)
     return difference * (1 + _COST_PER_PIXEL * np.sqrt(dx * dx + dy * dy))
 
 
-@njit(cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _refine(
     current: np.ndarray, previous: np.ndarray, top: int, left: int, dx: int, dy: int, noise: float
 ) -> tuple[float, float, float, float]:
@@ -104,7 +106,7 @@ def _refine(
     return dx + fine_x, dy + fine_y, max(left_over, 0.0), max(weaker, 0.0)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def match_cells(
     current: np.ndarray, previous: np.ndarray, changes: np.ndarray, noise: float, coarser: np.ndarray
 ) -> np.ndarray:

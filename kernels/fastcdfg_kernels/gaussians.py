@@ -9,8 +9,8 @@ Points are C-contiguous float32 with a row for each attribute.
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from fastcdfg_kernels.compiling import kernel
 from fastcdfg_kernels.simd import LANES, load, load_broadcast, maximum, splat, store
 
 TILE = 4 * LANES
@@ -21,12 +21,12 @@ LOWEST = -1e30
 Array = np.ndarray
 
 
-@njit(cache=True)
+@kernel()
 def load_tile(array: Array, at: int) -> Any:
     return load(array, at), load(array, at + LANES), load(array, at + 2 * LANES), load(array, at + 3 * LANES)
 
 
-@njit(cache=True)
+@kernel()
 def _store_tile(array: Array, at: int, values: Any) -> None:
     store(array, at, values[0])
     store(array, at + LANES, values[1])
@@ -34,7 +34,7 @@ def _store_tile(array: Array, at: int, values: Any) -> None:
     store(array, at + 3 * LANES, values[3])
 
 
-@njit(cache=True)
+@kernel()
 def _exp(x: Any) -> Any:
     """exp(x) for x <= 0, within 1e-5: a short series for exp(x / 32), squared five times."""
     x = maximum(x, splat(-30.0))
@@ -44,7 +44,7 @@ def _exp(x: Any) -> Any:
     return y
 
 
-@njit(cache=True)
+@kernel()
 def pack(weights: Array, means: Array, covariances: Array) -> Array:
     """The packed rows of clusters given as `(k,)`, `(k, d)` and `(k, d, d)`."""
     count, width = means.shape
@@ -76,7 +76,7 @@ def pack(weights: Array, means: Array, covariances: Array) -> Array:
     return packed
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def weighted_log_densities(
     tiles: Array, start: int, width: int, packed: Array, first: int, count: int, logs: Array, peak: Array
 ) -> None:
@@ -99,7 +99,7 @@ def weighted_log_densities(
     _store_tile(peak, 0, (p0, p1, p2, p3))
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def exponentiate(logs: Array, count: int, peak: Array, total: Array) -> None:
     """Replace `logs` by `exp(logs - peak)`, and put the sum over clusters in `total`."""
     p0, p1, p2, p3 = load_tile(peak, 0)
@@ -112,7 +112,7 @@ def exponentiate(logs: Array, count: int, peak: Array, total: Array) -> None:
     _store_tile(total, 0, (t0, t1, t2, t3))
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _peaks_and_totals(points: Array, packed: Array) -> tuple[Array, Array]:
     count, (width, size) = len(packed), points.shape
     tile, logs = np.zeros((width, TILE), np.float32), np.empty((count, TILE), np.float32)
@@ -140,7 +140,7 @@ def log_likelihoods(points: Array, packed: Array) -> Array:
     return peaks + np.log(totals)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def likeliest_clusters(points: Array, layers: Array, packed: Array, layer_starts: Array) -> Array:
     """For each of `points` `(d, n)`, the row of `packed` that is likeliest in the point's layer.
 

@@ -10,9 +10,7 @@ import numpy as np
 from numba import njit
 
 from fastcdfg_kernels.arrays import Array, array_namespace, as_double, beside, cast_like, row_blocks
-
-# Small enough for the second-level cache, so that several passes over a block cost one from memory.
-_CACHED_VALUES = 1 << 17
+from fastcdfg_kernels.compiling import kernel
 
 
 class Centred(NamedTuple):
@@ -34,16 +32,30 @@ class Centred(NamedTuple):
         return float(array_namespace(self.rows).mean(as_double(self.squares)))
 
 
+def mean_and_variance(parts: Sequence[Array]) -> tuple[Array, float]:
+    """The mean of the rows of all the parts, in their type, and the sum of the columns' variances.
+
+    Sums are taken about the first row, so that a large mean costs no digits and equal rows give exactly 0.
+    """
+    xp, origin = array_namespace(parts[0]), parts[0][0, :]
+    total, squares = xp.zeros_like(as_double(origin)), 0.0
+    for part in parts:
+        for block in row_blocks(part.shape[0], part.shape[1], _cached_values(part), fewest=64):
+            shifted = part[block, :] - origin
+            total += xp.ones_like(shifted[:, 0]) @ shifted
+            squares = squares + xp.sum(as_double(xp.vecdot(shifted, shifted)))
+    count = sum(part.shape[0] for part in parts)
+    shift = total / count
+    return origin + cast_like(origin, shift), max(0.0, float(squares / count - shift @ shift))
+
+
 def mean_row(parts: Sequence[Array]) -> Array:
-    """The mean of the rows of all the parts, in their type. Rows that are all equal give that row."""
-    xp = array_namespace(parts[0])
-    origin = parts[0][0, :]
-    total = sum(
-        as_double(xp.sum(part[block, :] - origin, axis=0))
-        for part in parts
-        for block in row_blocks(part.shape[0], part.shape[1], _CACHED_VALUES)
-    )
-    return origin + cast_like(origin, total / sum(part.shape[0] for part in parts))
+    return mean_and_variance(parts)[0]
+
+
+def _cached_values(array: Array) -> int:
+    """A block that fits a CPU's second-level cache, so that several passes cost one. A GPU wants more."""
+    return 1 << 17 if isinstance(array, np.ndarray) else 1 << 26
 
 
 def centre_rows(parts: Sequence[Array], centre: Array) -> Centred:
@@ -73,9 +85,7 @@ def rbf(left: Centred, right: Centred, gamma: float) -> Array:
     xp = array_namespace(values)
     # Subnormal results would slow every later product.
     least, most = beside(values, -60.0, values.dtype), beside(values, 0.0, values.dtype)
-    step = max(1, _CACHED_VALUES // values.shape[1]) if isinstance(values, np.ndarray) else values.shape[0]
-    for start in range(0, values.shape[0], step):
-        block = slice(start, min(start + step, values.shape[0]))
+    for block in row_blocks(values.shape[0], values.shape[1], _cached_values(values), fewest=1):
         values[block, :] = xp.exp(xp.minimum(xp.maximum(values[block, :] * -gamma, least), most))
     return values
 
@@ -109,7 +119,7 @@ def _exp_of_negative(value: np.float32) -> np.float32:
     return series * np.int32((np.int32(power) + 127) << 23).view(np.float32)
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "nnan"}, error_model="numpy")
+@kernel(nogil=True, fastmath={"reassoc", "contract", "nsz", "nnan"}, error_model="numpy")
 def _log_sum_exp(exponents: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     logs = np.empty(len(exponents))
     for index, row in enumerate(exponents):

@@ -1,15 +1,15 @@
 """Averages over a grid of flow: along the path that each cell came by, and among its neighbours."""
 
 import numpy as np
-from numba import njit
 
+from fastcdfg_kernels.compiling import kernel
 from fastcdfg_kernels.flow import CELL, DX, DY, TRUST
 
 SQUARES = 3
 """Paths hold sums weighted by trust: of DX, of DY, of 1 (as TRUST) and of the squared speed."""
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def extend_paths(paths: np.ndarray, shifts: np.ndarray, span: float, decay: float) -> np.ndarray:
     """Carry the sums to where `shifts` took them in `span` frames, fade them, and add the new velocity."""
     rows, columns, _ = shifts.shape
@@ -35,7 +35,7 @@ def extend_paths(paths: np.ndarray, shifts: np.ndarray, span: float, decay: floa
     return extended
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def steady_motion(paths: np.ndarray, full_weight: float, doubt: float, grid: np.ndarray) -> None:
     """Write each path's mean velocity and trust into a grid of zeros.
 
@@ -54,7 +54,7 @@ def steady_motion(paths: np.ndarray, full_weight: float, doubt: float, grid: np.
                 grid[row, column, TRUST] = weight / full_weight
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(nogil=True, fastmath=True)
 def pooled_length(field: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
     """The length of the local mean of a field of vectors, (2, rows, columns), which is zero outside.
 

@@ -1,8 +1,8 @@
 """Groups tracker rows by track, and averages each track over equal time slices."""
 
 import numpy as np
-from numba import njit
 
+from fastcdfg_kernels.compiling import kernel
 from fastcdfg_kernels.gaussians import Array
 
 MEAN_X, MEAN_Y, VELOCITY_X, VELOCITY_Y, LAST_X, LAST_Y, HEADING_X, HEADING_Y, TRAVELLED, ELAPSED = range(10)
@@ -17,7 +17,7 @@ CARRY = 7
 """A track's first frame; then x, y and time of its last closed slice's last sample and of its mean."""
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def group_rows(codes: Array, count: int) -> tuple[Array, Array]:
     """A stable counting sort of `codes` in `[0, count)`: the rows' order, and where each code starts."""
     starts = np.zeros(count + 2, np.int64)
@@ -32,7 +32,7 @@ def group_rows(codes: Array, count: int) -> tuple[Array, Array]:
     return order, starts[:-1]
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _sample(frames: Array, x: Array, y: Array, row: int, stop: int) -> tuple[float, float, int]:
     """The mean position of the rows that share this row's frame, and the row after them."""
     sum_x, sum_y, after = x[row], y[row], row + 1
@@ -43,7 +43,7 @@ def _sample(frames: Array, x: Array, y: Array, row: int, stop: int) -> tuple[flo
     return sum_x / (after - row), sum_y / (after - row), after
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def slice_tracks(
     starts: Array, frames: Array, x: Array, y: Array, extras: Array, slice_frames: int, carry: Array
 ) -> tuple[Array, Array, Array, Array]:

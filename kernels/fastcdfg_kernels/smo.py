@@ -1,10 +1,11 @@
 """Sequential minimal optimization for the one-class SVM: minimize aᵀKa / 2, with 0 ≤ a ≤ 1 and Σa fixed."""
 
 import numpy as np
-from numba import njit
+
+from fastcdfg_kernels.compiling import kernel
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def optimize_pairs(
     gram: np.ndarray, alpha: np.ndarray, gradient: np.ndarray, tolerance: float, max_steps: int
 ) -> int:

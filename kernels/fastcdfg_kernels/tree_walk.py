@@ -1,8 +1,8 @@
 """Walks tracks down an N-ary tree of flat arrays, and records the moment each verdict is reached."""
 
 import numpy as np
-from numba import njit
 
+from fastcdfg_kernels.compiling import kernel
 from fastcdfg_kernels.gaussians import Array
 
 NEVER = np.iinfo(np.int64).max
@@ -25,7 +25,7 @@ PROGRESS = np.dtype(
 )
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def accumulate(slice_starts: Array, excess: Array, decay: float, carry: Array) -> Array:
     """Each slice's `excess` plus `decay` times the sum before it. `carry` skips each track's open slice."""
     sums = np.empty(len(excess))
@@ -37,7 +37,7 @@ def accumulate(slice_starts: Array, excess: Array, decay: float, carry: Array) -
     return sums
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _child(children: tuple[Array, Array, Array], node: int, cluster: int) -> int:
     starts, clusters, nodes = children
     for at in range(starts[node], starts[node + 1]):
@@ -46,7 +46,7 @@ def _child(children: tuple[Array, Array, Array], node: int, cluster: int) -> int
     return -1
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def walk(
     slice_starts: Array,
     clusters: Array,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from fastcdfg_kernels.compiling import kernel
 from fastcdfg_kernels.dense import (
     BLOCK_ROWS,
     PANEL,
@@ -77,7 +78,7 @@ def convolve(
     _convolve(images, filters.words, filters.steps, bias, pool, out, words, steps, products, scratch)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def _convolve(
     images: np.ndarray,
     filter_words: np.ndarray,
@@ -248,7 +249,7 @@ def convolve_grey(padded: np.ndarray, filters: np.ndarray, bias: np.ndarray, out
     _convolve_grey(padded, filters, bias, out)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(nogil=True, error_model="numpy")
 def _convolve_grey(padded: np.ndarray, filters: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
     height, width, channels = out.shape
     for y in range(height):

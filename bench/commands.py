@@ -1,0 +1,159 @@
+"""Every command, and the Python call behind it, on a small input and on ten times the usual one."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+import fastcdfg
+from bench.inputs import write_long_video
+from bench.record import Section, best_time, time_command
+from bench.small_network import write_network
+from fastcdfg import Detector, NaryTreeClassifier, generate_tracks
+from fastcdfg.synthetic import CAMERAS
+
+# UCSD Ped2's test set has 2,010 frames, and Grand Central has 12,684 tracks.
+SMALL, LARGE = (120, 180), (20_000, 125_000)
+
+
+def _tree() -> NaryTreeClassifier:
+    return NaryTreeClassifier.load("tree.model")
+
+
+CALLS: dict[str, Callable[[], object]] = {
+    "features plaza/test --descriptor motion --out f.npy": lambda: fastcdfg.features(
+        "plaza/test", "motion", out="f.npy"
+    ),
+    "fit plaza/train --out m": lambda: Detector().fit("plaza/train").save("m"),
+    "score m plaza/test --out s.csv": lambda: fastcdfg.score_clips(
+        Detector.load("m"), "plaza/test", out="s.csv"
+    ),
+    "evaluate s.csv plaza/labels.csv": lambda: fastcdfg.evaluate("s.csv", "plaza/labels.csv"),
+    "watch m plaza/test": lambda: list(fastcdfg.watch(Detector.load("m"), "plaza/test")),
+    "sweep plaza --descriptor motion --out run": lambda: fastcdfg.sweep(
+        "plaza", descriptor="motion", out="run"
+    ),
+    "sources plaza plaza/test --descriptor motion": lambda: fastcdfg.rank_sources(
+        "plaza", "plaza/test", "motion"
+    ),
+    "tracks fit t.csv --zone z.json --out tree.model": lambda: NaryTreeClassifier().fit(
+        "t.csv", zones="z.json"
+    ),
+    "tracks classify tree.model t.csv --out v.csv": lambda: _tree().classify("t.csv"),
+    "tracks evaluate t.csv --model tree.model": lambda: _tree().evaluate("t.csv"),
+    "tracks report tree.model t.csv --out r.html": lambda: _tree().report("t.csv", "r.html"),
+    "tracks review tree.model t.csv --marks marks.csv --out new.model": lambda: _tree().review(
+        "t.csv", {1: "normal"}
+    ),
+}
+
+
+def run(scratch: Path, quick: bool) -> list[Section]:
+    small = _time_all(scratch / "small", *SMALL, with_python=True)
+    large = {} if quick else _time_all(scratch / "large", *LARGE, with_python=False)
+    rows: list[dict[str, Any]] = [
+        {
+            "command": name,
+            "small": seconds,
+            "small, in Python": in_python,
+            "large": large.get(name, [None])[0],
+        }
+        for name, (seconds, in_python) in small.items()
+    ]
+    method = (
+        f"Seconds, with kernels compiled; one run. Small is {SMALL[0]} frames of 360 × 240 in each of train "
+        f"and test, or {SMALL[1]} tracks; large is {LARGE[0]:,} frames in each, or {LARGE[1]:,} tracks. "
+        "Commands include start-up, and Python calls leave out imports. `sweep` finds its test features "
+        "cached by `features`, and `sources` all."
+    )
+    return [Section("Every command", method, rows), _fixed_costs(scratch / "small", quick), _measures(quick)]
+
+
+def _time_all(
+    folder: Path, frames: int, tracks: int, *, with_python: bool
+) -> dict[str, tuple[float, float | None]]:
+    for seed, part in enumerate(("train", "test")):
+        write_long_video(
+            folder / f"plaza/{part}/clip.mp4", CAMERAS[0], frames, seed, has_vehicle=part == "test"
+        )
+    events = "".join(f"clip,{start + 41},{start + 60}\n" for start in range(0, frames - 60, 120))
+    (folder / "plaza/labels.csv").write_text("clip,first,last\n" + events)
+    (folder / "marks.csv").write_text("id,verdict\n1,normal\n")
+    with chdir(folder):
+        generate = ["--out", "t.csv", "--zone-out", "z.json", "--count", tracks, "--violators", tracks // 18]
+        in_python = best_time(lambda: generate_tracks(count=tracks), 1)[0] if with_python else None
+        times = {"tracks generate": (time_command("tracks", "generate", *generate), in_python)}
+        for line, call in CALLS.items():
+            if with_python:
+                _in_cache(folder / "warm-up", call if not line.startswith("tracks fit") else _fit_tree)
+                shutil.rmtree("run", ignore_errors=True)
+                in_python = best_time(lambda: _in_cache(folder / "python", call), 1)[0]  # noqa: B023
+                shutil.rmtree("run", ignore_errors=True)
+            name = " ".join(line.split()[: 2 if line.startswith("tracks") else 1])
+            times[name] = time_command(*line.split(), cache=folder / "cache"), in_python
+        with Path("t.csv").open("rb") as rows:
+            words = [sys.executable, "-m", "fastcdfg", "tracks", "watch", "tree.model"]
+            seconds, _ = best_time(
+                lambda: subprocess.run(words, stdin=rows, capture_output=True, check=True), 1
+            )
+        return times | {"tracks watch": (seconds, None)}
+
+
+def _fit_tree() -> None:
+    NaryTreeClassifier().fit("t.csv", zones="z.json").save("tree.model")
+
+
+def _in_cache(cache: Path, call: Callable[[], object]) -> None:
+    with patch.dict(os.environ, FASTCDFG_CACHE=str(cache)):
+        call()
+
+
+def _fixed_costs(folder: Path, quick: bool) -> Section:
+    with chdir(folder):
+        Detector(write_network(folder / "n.onnx")).fit("plaza/train").save("network.model")
+        lines = [
+            "--help",
+            "doctor",
+            "cache list",
+            "prepare",
+            "export detector network.model",
+            "profile m plaza/test",
+            "demo",
+        ]
+        rows: list[dict[str, Any]] = [
+            {
+                "command": line,
+                "seconds": min(time_command(*line.split(), cache=folder / "cache") for _ in range(repeats)),
+            }
+            for line, repeats in zip(lines, [1 if quick else 5] + [1] * len(lines), strict=False)
+        ]
+    method = "With kernels compiled. `--help` is the best of five; `export detector` has a small network."
+    return Section("Commands of one size", method, rows)
+
+
+def _measures(quick: bool) -> Section:
+    random, frames, count = np.random.default_rng(0), *((1000, 3) if quick else (1_000_000, 30))
+    labels, scores = random.random(frames) < 0.3, random.random(frames)
+    table = [
+        {"source": source, "target": target, "transfer": f"method {method}", "auc": 100 * random.random()}
+        for source in range(count)
+        for target in range(count)
+        for method in range(10)
+    ]
+    calls = {
+        f"auc, {frames:,} frames": lambda: fastcdfg.auc(labels, scores),
+        f"generalization, {len(table):,} rows": lambda: fastcdfg.generalization(table),
+        f"compare_methods, {len(table):,} rows": lambda: fastcdfg.compare_methods(table),
+    }
+    return Section(
+        "The measures",
+        "The best of three.",
+        [{"call": name, "seconds": best_time(call)[0]} for name, call in calls.items()],
+    )

@@ -1,0 +1,1 @@
+"""Watching a camera for months: reading it, surviving its outages and reporting what happens."""

@@ -1,0 +1,78 @@
+"""Compiling a kernel on its first call, and keeping the machine code.
+
+Numba's own cache fails on a read-only install with no home folder, and misses a change to a kernel that
+another file inlines. This one reads from wherever it may not write, and goes by all the kernels' sources.
+It leaves Numba's settings, and other packages' kernels, alone.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numba import config, njit
+from numba.core import caching
+
+_PACKAGE = Path(__file__).parent
+
+
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`numba.njit` with these options, and with the cache."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        dispatcher = njit(**options)(function)
+        dispatcher._cache = _Cache(function)
+        return dispatcher
+
+    return decorate
+
+
+@cache
+def cache_folder() -> Path:
+    """NUMBA_CACHE_DIR; else beside the sources, if that is writable or compiled; else the user's."""
+    if config.CACHE_DIR:
+        return Path(config.CACHE_DIR, _PACKAGE.name)
+    beside, home = _PACKAGE / "__pycache__", os.path.expanduser("~")  # noqa: PTH111  (Path.home may raise)
+    if (
+        os.access(beside if beside.exists() else _PACKAGE, os.W_OK)
+        or any(beside.glob("*.nbi"))
+        or home == "~"
+    ):
+        return beside
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path(home, ".cache"), "numba", _PACKAGE.name)
+
+
+@cache
+def _sources_digest() -> bytes:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.glob("*.py")))).digest()
+
+
+class _Locator(caching.InTreeCacheLocator):
+    def get_cache_path(self) -> str:
+        return str(cache_folder())
+
+    def get_source_stamp(self) -> bytes:
+        return _sources_digest()
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
+        return cls(function, file)
+
+
+class _Storage(caching.CompileResultCacheImpl):
+    _locator_classes = (_Locator,)
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _Storage
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
