@@ -5,9 +5,9 @@ Given an RTSP address, it publishes to that server instead.
 """
 
 import base64
-import io
 import itertools
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -84,8 +84,9 @@ if __name__ == "__main__":
     if len(sys.argv) > 2:
         send(sys.argv[2], "rtsp", paced(itertools.cycle(looped_frames())), rtsp_transport="tcp")
     with ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Camera) as server:
-        server.frames, server.has_resized, file = looped_frames(), False, io.BytesIO()
-        send(file, "mp4", np.tile(server.frames, (3, 1, 1)), movflags="frag_keyframe+empty_moov+global_sidx")
-        server.file = file.getvalue()
+        server.frames, server.has_resized = looped_frames(), False
+        with tempfile.NamedTemporaryFile() as file:
+            send(file.name, "mp4", np.tile(server.frames, (3, 1, 1)), movflags="faststart")
+            server.file = file.read()
         print("ready", flush=True)
         server.serve_forever()

@@ -15,7 +15,7 @@ import sys
 from importlib.machinery import PathFinder
 find = PathFinder.find_spec
 absent = {ABSENT.split()}
-PathFinder.find_spec = staticmethod(lambda name, *rest: None if name in absent else find(name, *rest))
+PathFinder.find_spec = classmethod(lambda _, name, *rest: None if name in absent else find(name, *rest))
 """
     done = subprocess.run(
         [sys.executable, "-c", block + code], cwd=Path(__file__).parents[1], capture_output=True, text=True
