@@ -13,8 +13,9 @@ from typing import NamedTuple
 import platformdirs
 from filelock import FileLock
 
-from fastcdfg.files import atomic_path, is_scratch
+from fastcdfg.files import atomic_path, is_scratch, write_text
 
+LARGE_FILE, SETTLED_SECONDS = 1 << 25, 5.0
 _ABANDONED = "unfinished write"
 
 
@@ -24,6 +25,26 @@ def cache_folder() -> Path:
 
 def content_key(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    """A file's SHA-256. That of a large one is remembered for as long as the file is untouched."""
+    status = path.stat()
+    if status.st_size < LARGE_FILE:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    # No program can set the change time back. But it is coarse, so a file that is still fresh is not trusted.
+    marks = str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    note = cache_folder() / "digests" / content_key(*marks)
+    is_settled = time.time() - status.st_ctime > SETTLED_SECONDS
+    with suppress(OSError, ValueError):
+        if re.fullmatch("[0-9a-f]{64}", known := note.read_text()):
+            return known
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if is_settled and os.name == "posix":
+        with suppress(OSError):
+            write_text(note, digest)
+    return digest
 
 
 def cached_network(key: str, build: Callable[[Path], None]) -> Path:

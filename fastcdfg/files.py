@@ -1,7 +1,6 @@
 """Writing files whole or not at all."""
 
 import errno
-import hashlib
 import os
 import secrets
 from collections.abc import Iterable, Iterator
@@ -55,8 +54,3 @@ def refuse_overwriting(output: StrPath, inputs: Iterable[StrPath | None]) -> Non
     """Raise if `output` is one of the files that the job reads."""
     if Path(output).exists() and any(p and Path(p).exists() and Path(p).samefile(output) for p in inputs):
         raise InputError(f"{output}: the output would overwrite an input; choose another name")
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

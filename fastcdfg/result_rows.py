@@ -2,6 +2,7 @@
 
 import math
 import os
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +35,21 @@ def as_rows(table: Any) -> list[Row]:
         table = [dict(zip(table, values, strict=True)) for values in zip(*table.values(), strict=True)]
     elif hasattr(table, "columns"):
         table = table.to_dicts() if isinstance(table, pl.DataFrame) else table.to_dict("records")
-    return [{column_name(name): _plain(value) for name, value in row.items()} for row in table]
+    return _one_spelling([{column_name(name): _plain(value) for name, value in row.items()} for row in table])
+
+
+def _one_spelling(rows: list[Row]) -> list[Row]:
+    """Names that differ only in letter case are one name, unless that would make two rows into one."""
+    spellings: dict[str, str] = {}
+
+    def first_spelling(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return spellings.setdefault(unicodedata.normalize("NFC", value).casefold(), value)
+
+    merged = [{name: first_spelling(value) for name, value in row.items()} for row in rows]
+    keys = {tuple(value for name, value in row.items() if name not in OUTCOME_COLUMNS) for row in merged}
+    return merged if len(keys) == len(rows) else rows
 
 
 def _plain(value: Any) -> Any:

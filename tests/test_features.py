@@ -1,5 +1,6 @@
 """Network descriptors and the cache."""
 
+import hashlib
 import os
 import shutil
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 from bench.small_network import write_network
-from fastcdfg import InputError, features
+from fastcdfg import InputError, cache, features
 from fastcdfg.cache import cache_entries, prune_cache
 from fastcdfg.descriptors.convert import dead_leaves, write_fp16
 from fastcdfg.descriptors.network import NetworkDescriptor
@@ -142,3 +143,18 @@ def test_pruning_takes_the_least_recently_used_and_only_its_own(network, empty_c
     command("cache", "prune", status=1)
     command("cache", "prune", "--all")
     assert [path.name for path in empty_cache.glob("features/*")] == ["mine.npy"]
+
+
+def test_a_remembered_digest_is_dropped_when_the_file_changes(tmp_path, empty_cache, monkeypatch):
+    monkeypatch.setattr(cache, "LARGE_FILE", 1)
+    (path := tmp_path / "weights").write_bytes(b"old")
+    cache.file_digest(path)
+    assert not empty_cache.exists()
+    monkeypatch.setattr(cache, "SETTLED_SECONDS", -1)
+    assert cache.file_digest(path) == cache.file_digest(path) == hashlib.sha256(b"old").hexdigest()
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        path.write_bytes(b"new")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert cache.file_digest(path) == hashlib.sha256(b"new").hexdigest()
+    assert len(list(empty_cache.glob("digests/*"))) == 2

@@ -1,3 +1,4 @@
+import struct
 import tracemalloc
 
 import av
@@ -172,3 +173,33 @@ def test_a_huge_frame_is_refused_before_it_is_decoded(tmp_path):
     (tmp_path / "1.pgm").write_bytes(b"P5 9000 9000 255 ")
     with pytest.raises(InputError, match="limit"):
         read(tmp_path)
+
+
+def test_a_rotation_tag_turns_the_picture_upright(tmp_path):
+    upright = np.zeros((64, 48), np.uint8)
+    upright[:16] = 200
+    # The track header's matrix says: turn a quarter clockwise for display, as a phone held upright does.
+    identity, turn = (
+        struct.pack(">5i", a, b, 0, c, a) for a, b, c in ((1 << 16, 0, 0), (0, 1 << 16, -1 << 16))
+    )
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        stream = container.add_stream("mpeg4", 10)
+        stream.width, stream.height = 64, 48
+        container.mux(
+            [*stream.encode(av.VideoFrame.from_ndarray(np.rot90(upright).copy(), "gray")), *stream.encode()]
+        )
+    head, tag, rest = (tmp_path / "a.mp4").read_bytes().partition(b"tkhd")
+    (tmp_path / "a.mp4").write_bytes(head + tag + rest.replace(identity, turn, 1))
+    assert np.abs(read(tmp_path / "a.mp4")[0][0].astype(int) - upright).max() < 8
+
+
+def test_a_variable_rate_keeps_each_frame_once(tmp_path):
+    with av.open(tmp_path / "a.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 10)
+        stream.width, stream.height, stream.pix_fmt = 32, 24, "gray"
+        for number, moment in enumerate([0, 1, 2, 9, 10, 30]):
+            frame = av.VideoFrame.from_ndarray(np.full((24, 32), 20 + 7 * number, np.uint8), "gray")
+            frame.pts = moment
+            container.mux(stream.encode(frame))
+    frames, warnings = read(tmp_path / "a.mkv")
+    assert step_numbers(frames).tolist() == list(range(6)) and not warnings

@@ -173,3 +173,11 @@ def test_repeated_and_missing_columns():
         generalization(own_table() * 2)
     with pytest.raises(InputError, match="auc or eer"):
         generalization([{"source": "a", "target": "a"}])
+
+
+def test_letter_case_parts_names_only_where_it_must():
+    rows = own_table()
+    rows[4] |= {"source": "A", "transfer": "TCA"}
+    assert generalization(rows)["g_part_auc"].to_list() == [10, 30, 3, 35]
+    renamed = [{key: "A" if value == "b" else value for key, value in row.items()} for row in own_table()]
+    assert generalization(renamed)["source"].to_list() == ["a", "A"] * 2

@@ -258,6 +258,7 @@ def test_the_grid_from_a_file_options_and_paper(scenes, network, tmp_path, comma
         ("nu = ", "not valid TOML"),
         ("threads = 'two'", "threads cannot be"),
         ("nu = []", "at least one value"),
+        ("descriptor = 'vgg'", "descriptor must be"),
         ("nu = 2", "nu must be"),
         ("transfer = 'ica'", "transfer must be one of"),
         ("svm_gamma = 'wide'", "svm_gamma must be"),

@@ -9,7 +9,7 @@ from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath
 from fastcdfg.settings import PRECISIONS, choice
 
-__all__ = ["Descriptor", "is_motion", "needs_onnx", "open_descriptor"]
+__all__ = ["Descriptor", "check_name", "is_motion", "needs_onnx", "open_descriptor"]
 
 
 def is_motion(name: StrPath) -> bool:
@@ -19,6 +19,13 @@ def is_motion(name: StrPath) -> bool:
 def needs_onnx(name: StrPath) -> bool:
     """Whether the descriptor is a network, which on a GPU runs through ONNX Runtime."""
     return os.fspath(name).lower() in VGG_LAYERS or Path(name).suffix.lower() == ".onnx"
+
+
+def check_name(name: StrPath) -> None:
+    if not (is_motion(name) or needs_onnx(name)):
+        raise InputError(
+            f"descriptor must be motion, vgg19, vgg16 or the path of an .onnx file, not {os.fspath(name)!r}"
+        )
 
 
 def open_descriptor(
@@ -35,10 +42,7 @@ def open_descriptor(
         from fastcdfg.descriptors.motion import MotionDescriptor
 
         return MotionDescriptor(threads)
-    if not needs_onnx(name):
-        raise InputError(
-            f"descriptor must be motion, vgg19, vgg16 or the path of an .onnx file, not {os.fspath(name)!r}"
-        )
+    check_name(name)
     from fastcdfg.descriptors.network import OnnxDescriptor, VggDescriptor
 
     if os.fspath(name).lower() in VGG_LAYERS:

@@ -13,12 +13,12 @@ from typing import Protocol
 import cv2
 import numpy as np
 
-from fastcdfg.cache import cached_network, content_key
+from fastcdfg.cache import cached_network, content_key, file_digest
 from fastcdfg.descriptors.base import Descriptor
 from fastcdfg.descriptors.session import OnnxNetwork
 from fastcdfg.descriptors.weights import SIDE, locate_weights, read_layers
 from fastcdfg.errors import InputError
-from fastcdfg.files import StrPath, file_digest
+from fastcdfg.files import StrPath
 from fastcdfg.frames import Clip
 from fastcdfg.profiling import stage
 from fastcdfg.threads import thread_count

@@ -11,8 +11,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from fastcdfg.cache import file_digest
 from fastcdfg.errors import InputError
-from fastcdfg.files import file_digest
 from fastcdfg.profiling import staged
 
 MAX_FRAME_PIXELS = 8192 * 8192

@@ -53,11 +53,11 @@ def read_image(path: Path) -> np.ndarray | None:
             if image.mode == "P":
                 return np.asarray(image.convert("RGBA"))[..., :3]
             return np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))
-        except InputError:
+        except (InputError, MemoryError):
             raise
         except Image.DecompressionBombError as error:
             raise InputError(f"{path}: the image exceeds the limit of 8192 × 8192 pixels") from error
-        except (OSError, SyntaxError, ValueError, EOFError):
+        except Exception:  # A damaged header can make a decoder raise almost anything.
             return None
 
 

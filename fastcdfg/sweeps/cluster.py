@@ -12,11 +12,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from fastcdfg.cache import file_digest
 from fastcdfg.descriptors import Descriptor
 from fastcdfg.devices import choose_device
 from fastcdfg.diagnosis import installed_gpus
 from fastcdfg.errors import InputError
-from fastcdfg.files import file_digest
 from fastcdfg.frames import Clip
 from fastcdfg.progress import progress_bar
 from fastcdfg.store import fill_cache, report_warnings

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from fastcdfg.bootstrap import RESAMPLES
 from fastcdfg.cache import content_key
-from fastcdfg.descriptors import needs_onnx, open_descriptor
+from fastcdfg.descriptors import check_name, needs_onnx, open_descriptor
 from fastcdfg.diagnosis import versions
 from fastcdfg.domains import Domain, TrainFrames, open_domains
 from fastcdfg.errors import InputError
@@ -112,6 +112,8 @@ def sweep_size(
 
 
 def _open(grid: Grid, *, absolute: bool = False) -> list[Domain]:
+    for name in grid.descriptors:
+        check_name(name)
     domains = open_domains(
         [path.absolute() if absolute else path for path in grid.domains], grid.fps, grid.train_frames
     )
