@@ -95,11 +95,11 @@ def log_rbf_sum(rows: Centred, anchors: Centred, log_weights: Array, gamma: floa
     xp = array_namespace(rows.rows)
     exponents = (rows.rows * (2.0 * gamma)) @ anchors.rows.T
     offsets = cast_like(exponents, log_weights - gamma * as_double(anchors.squares))
+    exponents += offsets
+    largest = xp.max(exponents, axis=1)
     if isinstance(exponents, np.ndarray):
-        logs = _log_sum_exp(exponents, offsets)
+        logs = _log_sum_exp(exponents, largest)
     else:
-        exponents += offsets
-        largest = xp.max(exponents, axis=1)
         logs = as_double(largest) + xp.log(
             xp.sum(xp.exp(exponents - largest[:, None]), axis=1, dtype=xp.float64)
         )
@@ -113,22 +113,18 @@ def _exp_of_negative(value: np.float32) -> np.float32:
     power = np.floor(value * np.float32(1 / np.log(2)) + np.float32(0.5))
     # log(2) in two parts, the first of which multiplies exactly.
     rest = value - power * np.float32(0.6875) - power * np.float32(np.log(2) - 0.6875)
-    series = np.float32(1 / 5040)
-    for factorial in (720, 120, 24, 6, 2, 1, 1):
-        series = series * rest + np.float32(1 / factorial)
+    series = np.float32(1 / 120) + rest * (np.float32(1 / 720) + rest * np.float32(1 / 5040))
+    series = np.float32(1 / 2) + rest * (np.float32(1 / 6) + rest * (np.float32(1 / 24) + rest * series))
+    series = np.float32(1) + rest * (np.float32(1) + rest * series)
     return series * np.int32((np.int32(power) + 127) << 23).view(np.float32)
 
 
 @kernel(nogil=True, fastmath={"reassoc", "contract", "nsz", "nnan"}, error_model="numpy")
-def _log_sum_exp(exponents: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def _log_sum_exp(exponents: np.ndarray, largest: np.ndarray) -> np.ndarray:
     logs = np.empty(len(exponents))
-    for index, row in enumerate(exponents):
-        largest = row[0] + offsets[0]
-        for column in range(len(row)):
-            value = row[column] + offsets[column]
-            largest = value if value > largest else largest
-        total = 0.0
-        for column in range(len(row)):
-            total += _exp_of_negative(np.float32(row[column] + offsets[column] - largest))
-        logs[index] = largest + np.log(total)
+    for row in range(len(exponents)):
+        total, shift = 0.0, largest[row]
+        for column in range(exponents.shape[1]):
+            total += _exp_of_negative(np.float32(exponents[row, column] - shift))
+        logs[row] = shift + np.log(total)
     return logs
