@@ -19,8 +19,8 @@ from bench.small_network import write_network
 from fastcdfg import Detector, NaryTreeClassifier, generate_tracks
 from fastcdfg.synthetic import CAMERAS
 
-# UCSD Ped2's test set has 2,010 frames, and Grand Central has 12,684 tracks.
-SMALL, LARGE = (120, 180), (20_000, 125_000)
+# UCSD Ped2's test set has 2,010 frames, and Grand Central has 456,000 rows of tracks.
+SMALL, LARGE = (120, 180), (20_000, 75_000)
 
 
 def _tree() -> NaryTreeClassifier:

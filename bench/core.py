@@ -12,6 +12,8 @@ from bench.inputs import COMPONENTS, SOURCE_ROWS, TARGET_ROWS, TEST_ROWS, WIDTH,
 from bench.output import share_of_limit
 from bench.record import Section, best_time, peak_memory, require_agreement
 from fastcdfg import PCA, TCA, OneClassSVM
+from fastcdfg.pipeline import fit_vectors
+from fastcdfg.settings import TRANSFERS, Settings
 
 ORACLE_ROWS = 2000
 
@@ -29,6 +31,7 @@ def run(quick: bool) -> list[Section]:
         _pca(source, test),
         _tca(source, target),
     ]
+    rows.append(_three_cells(source, target, test, rows))
     method = (
         "Generated float32 rows with the spectrum of real features. The best of three runs, but one run for "
         "a peer that takes over ten seconds. Limit is the share of the machine's float32 product rate, "
@@ -37,6 +40,22 @@ def run(quick: bool) -> list[Section]:
         "subsample of the rows)."
     )
     return [Section("The core against its peers", method, rows)]
+
+
+def _three_cells(
+    source: np.ndarray, target: np.ndarray, test: np.ndarray, stages: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """One direction of a sweep. The peers' time is their stages', without skada's transform."""
+
+    def cells() -> None:
+        for transfer in TRANSFERS:
+            fit_vectors(Settings(transfer), source, target).anomaly_scores(test)
+
+    # The narrow SVM runs twice: after PCA, and after TCA.
+    theirs = sum(row["peer's seconds"] for row in stages + stages[2:4])
+    seconds = best_time(cells, 2)[0]
+    times = {"seconds": seconds, "peer": "the sum of the stages", "peer's seconds": theirs}
+    return {"stage": "Source → target with none, PCA and TCA", **times, "ratio": theirs / seconds}
 
 
 def _peer_time(work: Any) -> tuple[float, Any]:

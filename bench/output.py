@@ -24,7 +24,7 @@ _LIBRARIES = (
 def product_rate() -> float:
     """The machine's limit: float32 multiply-adds a second in a large BLAS product, on all cores."""
     left, right = np.random.default_rng(0).random((2, 3072, 3072), np.float32)
-    return 3072**3 / best_time(lambda: left @ right, 4)[0]
+    return 3072**3 / best_time(lambda: left @ right, 12)[0]
 
 
 def share_of_limit(multiply_adds: float, seconds: float) -> str:
@@ -39,7 +39,7 @@ def describe_machine() -> dict[str, Any]:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return "–" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 

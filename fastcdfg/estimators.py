@@ -190,6 +190,7 @@ class OneClassSVM(OutlierMixin, BaseEstimator):
         )
         solution = problem.solve(nu, tolerance)
         self.scorer_, self.gamma_, self.n_iter_ = solution.scorer, problem.gamma, solution.steps
+        del problem  # Its copy of the rows and its cache go before the support vectors are copied.
         self.support_ = np.flatnonzero(solution.alpha)
         self.support_vectors_ = array_namespace(rows).take(rows, beside(rows, self.support_), axis=0)
         self.dual_coef_ = solution.alpha[None, self.support_]

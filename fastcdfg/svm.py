@@ -12,13 +12,14 @@ from fastcdfg.errors import InputError
 from fastcdfg.profiling import stage
 from fastcdfg.settings import check_rows
 from fastcdfg_kernels.arrays import Array, array_namespace, as_double, beside, row_blocks, to_host
-from fastcdfg_kernels.gram import MEMORY_BUDGET, LinearRows, RbfRowCache, project_double
+from fastcdfg_kernels.gram import LinearRows, RbfRowCache, project_double
 from fastcdfg_kernels.pairwise import Centred, centre_rows, log_rbf_sum, mean_row
 from fastcdfg_kernels.smo import optimize_pairs
 
 TOLERANCE = 1e-3
 WORKING_SET, LARGEST_WORKING_SET = 512, 8192
 MAX_ROUNDS = 1000
+ROW_CACHE_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class SvmProblem:
     `gamma=None` is 1 / the total variance of the rows.
     """
 
-    def __init__(self, rows: Array, kernel: str, gamma: float | None, budget: int = MEMORY_BUDGET) -> None:
+    def __init__(self, rows: Array, kernel: str, gamma: float | None, budget: int = ROW_CACHE_BYTES) -> None:
         check_rows(rows.shape[0])
         self._centre = mean_row([rows])
         self._points = centre_rows([rows], self._centre)

@@ -147,7 +147,7 @@ def sources(
         weights=weights,
     )
     rows = [[source, str(rank), f"{mmd:.4g}"] for rank, source, mmd in ranked.iter_rows()]
-    note = "Nearest first. Likeness is only a guess at accuracy; docs/sweeps.md says how often it was right."
+    note = "Nearest first. Likeness is only a guess at accuracy: on public data it did no better than chance."
     print_table("Sources", ["source", "rank", "MMD"], rows, 1, note)
 
 

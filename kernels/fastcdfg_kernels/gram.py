@@ -6,7 +6,7 @@ from fastcdfg_kernels.arrays import Array, array_namespace, as_double, beside, c
 from fastcdfg_kernels.pairwise import Centred, rbf
 
 MEMORY_BUDGET = 3 << 29
-"""Bytes that one kernel matrix, row cache or table of landmark features may take."""
+"""Bytes that one kernel matrix or table of landmark features may take."""
 
 
 def value_bytes(array: Array) -> int:
@@ -55,7 +55,7 @@ class FactoredGram:
 class RbfRowCache:
     """Rows of an RBF matrix, computed on demand. The oldest make way once the budget is spent."""
 
-    def __init__(self, points: Centred, gamma: float, budget: int = MEMORY_BUDGET) -> None:
+    def __init__(self, points: Centred, gamma: float, budget: int) -> None:
         self.points, self.gamma = points, gamma
         rows = points.rows
         count = rows.shape[0]
