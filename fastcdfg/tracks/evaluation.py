@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from fastcdfg.errors import InputError
+from fastcdfg.metrics import auc
 from fastcdfg.tracks.model import Model
 from fastcdfg.tracks.trackset import Tracks
 from fastcdfg.tracks.training import find_violators
@@ -19,12 +20,9 @@ Figures = dict[str, float | int | None]
 
 def rank_auc(scores: pl.Series, positive: np.ndarray) -> float | None:
     """The chance that a positive outscores a negative; a tie counts half. None without both kinds."""
-    hits, others = int(positive.sum()), int((~positive).sum())
-    if not hits or not others:
+    if positive.all() or not positive.any():
         return None
-    return float(
-        (scores.rank("average").to_numpy()[positive].sum() - hits * (hits + 1) / 2) / (hits * others)
-    )
+    return auc(positive, scores.to_numpy()) / 100
 
 
 def _share(flags: np.ndarray) -> float | None:
