@@ -1,13 +1,18 @@
-"""One thread count for BLAS, Numba and the backbone."""
+"""One thread count for BLAS, Numba, the backbone and our own jobs."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 import numba
 from threadpoolctl import threadpool_limits
 
 from fastcdfg.errors import InputError
+
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
 
 
 def thread_count(requested: int | None) -> int:
@@ -34,3 +39,11 @@ def limited_threads(requested: int | None) -> Iterator[None]:
             opencv.setNumThreads(count)
         stack.enter_context(threadpool_limits(count))
         yield
+
+
+def map_on_threads(work: Callable[[_Job], _Result], jobs: Sequence[_Job]) -> list[_Result]:
+    """Each job's result, in order. Jobs share nothing, so the thread count changes no result."""
+    if len(jobs) < 2 or numba.get_num_threads() == 1:
+        return [work(job) for job in jobs]
+    with ThreadPoolExecutor(numba.get_num_threads()) as pool:
+        return list(pool.map(work, jobs))

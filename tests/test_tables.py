@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastcdfg import InputError, tables
-from fastcdfg.tables import LINE, read_table, write_csv
+from fastcdfg import InputError
+from fastcdfg.tables import LINE, read_table, reading, write_csv
+from fastcdfg.tables.cells import CellParser
 
 KINDS = {"clip": str, "first": int, "auc": float}
 ROWS = [("007", 1, 72.5), ("b", 20, -0.25)]
@@ -80,8 +81,44 @@ def test_errors_name_the_file_and_the_cause(tmp_path, content, message):
         read(tmp_path, content)
 
 
+CELLS = st.sampled_from(
+    ["1", "2.0", "1.5", "1,5", "1.234", "1,234", " 3 ", "", "NA", "inf", "'=a", '"4"', '"a\nb"', '""', "007"]
+)
+
+
+def outcome(folder, content):
+    try:
+        return read(folder, content, may_be_empty=["auc"]).rows()
+    except InputError:
+        return "refused"
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(
+    st.sampled_from(",;\t"),
+    st.lists(st.tuples(CELLS, st.sampled_from(["1", "2.0", " 3"]), CELLS) | st.just(()), max_size=5),
+    st.integers(1, 20),
+)
+def test_blocks_and_the_typed_path_change_nothing(tmp_path_factory, separator, rows, block):
+    content = "\n".join(separator.join(row) for row in [KINDS, *rows])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(CellParser, "_parse_clean", lambda *_: None)
+        expected = outcome(tmp_path_factory.getbasetemp(), content + "\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reading, "HEADER_SEARCH_BYTES", len("clip,first,auc\n"))
+        patch.setattr(reading, "BLOCK_BYTES", block)
+        assert outcome(tmp_path_factory.getbasetemp(), content) == expected
+
+
+def test_a_stray_quotation_mark_in_a_long_file_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_ROW_BYTES", 100)
+    monkeypatch.setattr(reading, "BLOCK_BYTES", 1000)
+    with pytest.raises(InputError, match="line 40002: a quotation mark"):
+        read(tmp_path, "clip,first,auc\n" + "a,1,2.5\n" * 40_000 + '"b,1,2\n' + "a,1,2\n" * 500)
+
+
 def test_an_oversized_file_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 10)
+    monkeypatch.setattr(reading, "MAX_TABLE_BYTES", 10)
     with pytest.raises(InputError, match="limit"):
         read(tmp_path, "clip,first,auc\n")
 

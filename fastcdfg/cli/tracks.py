@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -176,6 +177,12 @@ def watch(
     ] = None,
 ) -> None:
     """Read CSV or MOTChallenge rows from standard input, and write a JSON line when a verdict changes."""
+    if sys.platform == "linux":
+        import fcntl
+
+        # Rows that pile up in a pipe are taken in one batch, and its usual 64 kB make for slow, small ones.
+        with suppress(OSError):
+            fcntl.fcntl(sys.stdin, fcntl.F_SETPIPE_SZ, 1 << 20)
     for events in _load(model).stream(forget_after=forget).follow(sys.stdin.buffer, "standard input"):
         if events:
             typer.echo("\n".join(map(json.dumps, events)))

@@ -12,10 +12,10 @@ from itertools import islice
 import cv2
 import numpy as np
 
+from fastcdfg.ahead import read_ahead
 from fastcdfg.descriptors.base import Descriptor, FrameStream
 from fastcdfg.descriptors.motion_scene import RATE, MotionScene, fit_motion_scene
 from fastcdfg.frames import Clip
-from fastcdfg.frames.ahead import read_ahead
 from fastcdfg.profiling import stage
 from fastcdfg.threads import thread_count
 from fastcdfg_kernels.arrays import Array, to_host
@@ -154,7 +154,7 @@ class MotionDescriptor(Descriptor):
 
     def describe(self, clips: Sequence[Clip]) -> Iterator[tuple[int, Array]]:
         for index, clip in enumerate(clips):
-            frames = read_ahead(clip.frames()) if self._threads > 1 else clip.frames()
+            frames = read_ahead(clip.frames(), 4) if self._threads > 1 else clip.frames()
             grids = map(self.stream(clip.fps).push, frames)
             while batch := list(islice(grids, _BATCH)):
                 yield index, np.stack(batch)

@@ -73,8 +73,8 @@ class NaryTreeClassifier:
         """The number of clusters in each layer."""
         return np.diff(self.model_.layers.starts).tolist()
 
-    def _read(self, tracks: Any) -> Tracks:
-        return read_tracks(tracks, anchor=self.anchor)
+    def _read(self, tracks: Any, *, alarms: bool = True) -> Tracks:
+        return read_tracks(tracks, anchor=self.anchor, alarms=alarms)
 
     def _fit(self, tracks: Tracks, zone: Any) -> Model:
         frames = self.slice_frames
@@ -106,7 +106,7 @@ class NaryTreeClassifier:
     def classify(self, tracks: Any) -> pl.DataFrame:
         """A row for each track, in order of id: its verdict, its scores, and the node that explains them."""
         with limited_threads(self.threads):
-            return self.model_.classify(self._read(tracks))
+            return self.model_.classify(self._read(tracks, alarms=False))
 
     def explain(self, tracks: Any) -> pl.DataFrame:
         """`classify`, with each node's path written out."""
@@ -132,7 +132,7 @@ class NaryTreeClassifier:
 
         A mark that agrees with the track's present verdict teaches nothing, and is skipped.
         """
-        found = self._read(tracks)
+        found = self._read(tracks, alarms=False)
         wanted = {str(name): mark for name, mark in marks.items()}
         if wrong := [mark for mark in wanted.values() if mark not in ("normal", "abnormal")]:
             raise InputError(f"a mark must be normal or abnormal, not {wrong[0]!r}")
@@ -170,7 +170,7 @@ class NaryTreeClassifier:
         """Write one HTML page: tracks, zones, each layer's clusters, the most used paths and occupancy."""
         from fastcdfg.tracks.report import write_report
 
-        found = self._read(tracks)
+        found = self._read(tracks, alarms=False)
         write_report(out, self.model_, found, self.classify(found), background)
 
     def save(self, path: StrPath) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import polars as pl
@@ -37,25 +37,32 @@ KNOWN_NAMES = frozenset(
         ",", ""
     ).split()
 )
-_YES, _NO = ["1", "1.0", "true", "yes", "y", "abnormal"], ["0", "0.0", "false", "no", "n", "normal"]
+_FLAGS = dict.fromkeys(["1", "1.0", "true", "yes", "y", "abnormal"], True)
+_FLAGS |= dict.fromkeys(["0", "0.0", "false", "no", "n", "normal"], False)
 
 log = logging.getLogger("fastcdfg")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Columns:
     """Which of a table's columns to read, and how to make `frame, id, x, y` and the further attributes."""
 
     source: str
     kinds: dict[str, type]
     made: dict[str, pl.Expr]
+    _ids_are_text: bool = False  # in an earlier block of the table, and so in all that follow
 
     def tidy(self, table: pl.DataFrame, set_aside: Counter[str]) -> pl.DataFrame:
         """The usable rows in the one form. The others are counted in `set_aside`, by cause."""
         rows = table.select(**self.made)
-        rows = rows.with_columns(track_ids(rows["id"]))
+        ids = track_ids(rows["id"], as_text=self._ids_are_text)
+        self._ids_are_text = not ids.dtype.is_integer()
+        cleaned = [ids]
+        if "type" in rows:
+            cleaned.append(_by_distinct(rows["type"], _type_names))
         if "alarm" in rows:
-            rows = rows.with_columns(self._flags(rows["alarm"], table))
+            cleaned.append(self._flags(rows["alarm"], table))
+        rows = rows.with_columns(cleaned)
         untracked = -1 if rows["id"].dtype.is_integer() else "-1"
         measured = [name for name in ("frame", "x", "y", "area", "perimeter") if name in rows]
         tests = {NOT_TRACKED: (rows["id"] != untracked).fill_null(False)}
@@ -72,11 +79,26 @@ class Columns:
         return rows if usable is None else rows.filter(usable)
 
     def _flags(self, cells: pl.Series, table: pl.DataFrame) -> pl.Series:
-        words = cells.cast(pl.String).str.to_lowercase().fill_null("0")
-        if len(unread := (~words.is_in(_YES + _NO)).arg_true()):
-            place = f"line {table[LINE][unread[0]]}" if LINE in table else f"row {unread[0]}"
-            raise InputError(f"{self.source}, {place}: alarm {words[unread[0]][:40]!r} should be 0 or 1")
-        return words.is_in(_YES)
+        flags = _by_distinct(
+            cells.cast(pl.String).fill_null("0"),
+            lambda words: words.str.to_lowercase().replace_strict(_FLAGS, default=None),
+        )
+        if flags.has_nulls():
+            row = flags.is_null().arg_true()[0]
+            place = f"line {table[LINE][row]}" if LINE in table else f"row {row}"
+            raise InputError(f"{self.source}, {place}: alarm {str(cells[row])[:40]!r} should be 0 or 1")
+        return flags
+
+
+def _by_distinct(cells: pl.Series, clean: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """`clean(cells)` for a column of a few words, each of which is cleaned once."""
+    words = pl.Categories.random()
+    codes = cells.cast(pl.String).cast(pl.Categorical(words))
+    return clean(words.to_series()).gather(codes.to_physical()).alias(cells.name)
+
+
+def _type_names(words: pl.Series) -> pl.Series:
+    return words.str.to_lowercase().str.strip_suffix(".0").cast(pl.Categorical)
 
 
 def _plainly_sound(values: pl.Series) -> bool:
@@ -85,24 +107,25 @@ def _plainly_sound(values: pl.Series) -> bool:
     return bool(array.min(initial=0) >= -MAX_MAGNITUDE and array.max(initial=0) <= MAX_MAGNITUDE)
 
 
-def track_ids(ids: pl.Series) -> pl.Series:
+def track_ids(ids: pl.Series, *, as_text: bool = False) -> pl.Series:
     """Ids as integers if they all are, and otherwise as text: `007` is a name."""
     if ids.dtype.is_float():
         ids = ids.fill_nan(None)
     elif not ids.dtype.is_integer():
         ids = ids.cast(pl.String)
-        padded = ids.filter(ids.str.starts_with("0"))
-        if padded.str.contains(r"^0\d").any():
-            return ids
-    whole = ids.cast(pl.Int64, strict=False)
-    if whole.null_count() == ids.null_count() and not ids.dtype.is_float():
-        return whole
-    numbers = ids.cast(pl.Float64, strict=False).fill_nan(None)
-    exact = ((numbers == numbers.floor()) & (numbers.abs() <= 2**53)).all()
-    absent = ids.cast(pl.String).str.to_lowercase().is_in(["nan", "none", "null", "na"]).fill_null(True)
-    if exact and numbers.null_count() == absent.sum():
-        return numbers.cast(pl.Int64)
-    return ids.cast(pl.String).set(absent, None)
+        as_text = as_text or ids.filter(ids.str.starts_with("0")).str.contains(r"^0\d").any()
+    if not as_text and not ids.dtype.is_float():
+        whole = ids.cast(pl.Int64, strict=False)
+        if whole.null_count() == ids.null_count():
+            return whole
+    if not ids.dtype.is_numeric() and ids.str.len_bytes().le(4).any():
+        ids = ids.set(ids.str.contains("(?i)^(nan?|none|null)$"), None)
+    if not as_text:
+        numbers = ids.cast(pl.Float64, strict=False).fill_nan(None)
+        is_exact = ((numbers == numbers.floor()) & (numbers.abs() <= 2**53)).all()
+        if is_exact and numbers.null_count() == ids.null_count():
+            return numbers.cast(pl.Int64)
+    return ids.cast(pl.String)
 
 
 def mot_names(source: str, count: int) -> tuple[str, ...]:
@@ -143,9 +166,10 @@ def _geometry(source: str, names: Collection[str], anchor: str) -> dict[str, pl.
     }
 
 
-def choose_columns(source: str, names: Collection[str], anchor: str) -> Columns:
+def choose_columns(source: str, names: Collection[str], anchor: str, *, alarms: bool) -> Columns:
     """Decide from a table's canonical column names how to read it. `anchor` is a box's position."""
     frame, identity, kind, alarm = (_first(c.replace(" ", ","), names) for c in (_FRAME, _ID, _TYPE, _ALARM))
+    alarm = alarm if alarms else []
     if not frame:
         raise InputError(
             f"{source}: add a frame column that numbers each row's video frame "
@@ -159,7 +183,7 @@ def choose_columns(source: str, names: Collection[str], anchor: str) -> Columns:
     kinds |= {"mot_flag": float} if "mot_flag" in names else {}
     made = {"frame": pl.col(frame[0]), "id": pl.col(identity[0]), **measured}
     if kind:
-        made["type"] = pl.col(kind[0]).cast(pl.String).str.to_lowercase().str.strip_suffix(".0")
+        made["type"] = pl.col(kind[0])
     if alarm:
         made["alarm"] = pl.col(alarm[0])
     return Columns(source, kinds, made)

@@ -1,6 +1,8 @@
 """Time slices of tracks, and the standardized attributes that the mixtures see."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -28,6 +30,22 @@ def choose_slice_frames(tracks: Tracks) -> int:
     step = int(np.median(steps[steps > 0]))
     durations = tracks.frames[tracks.starts[1:] - 1] - tracks.frames[tracks.starts[:-1]]
     return step * max(2, round(np.median(durations[durations > 0]) / _SLICES_IN_A_TYPICAL_TRACK / step))
+
+
+class Samples(NamedTuple):
+    """Each array's last axis runs over rows. `extras` holds the sizes, then 1 or 0 for each type."""
+
+    frames: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    extras: np.ndarray
+
+    @classmethod
+    def join(cls, parts: Iterable["Samples"]) -> "Samples":
+        return cls(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+
+    def take(self, rows: np.ndarray) -> "Samples":
+        return Samples(*(values.take(rows, axis=-1) for values in self))
 
 
 @dataclass(frozen=True)
@@ -61,51 +79,52 @@ class Slicer:
     def for_tracks(cls, tracks: Tracks, slice_frames: int | None) -> "Slicer":
         types: list[str] = []
         if "type" in tracks.rows:
-            counts = tracks.rows["type"].drop_nulls().value_counts()
+            counts = tracks.rows["type"].drop_nulls().value_counts().cast({"type": pl.String})
             types = counts.sort("count", "type", descending=[True, False])["type"].to_list()[:MAX_TYPES]
         sizes = tuple(name for name in SIZES if name in tracks.rows)
         return cls(slice_frames or choose_slice_frames(tracks), sizes, tuple(types) if len(types) > 1 else ())
 
-    def extras(self, rows: pl.DataFrame, source: str) -> np.ndarray:
-        """`(attributes, rows)`: the sizes, then 1 or 0 for each type."""
+    def require_columns(self, rows: pl.DataFrame, source: str) -> None:
         needed = self.sizes + (("type",) if self.types else ())
         if missing := [name for name in needed if name not in rows]:
             raise InputError(
                 f"{source}: the model was fitted with {' and '.join(missing)}, which these tracks lack; "
                 "give the same columns, or fit a model without them"
             )
-        made = [pl.col(name) for name in self.sizes] + [pl.col("type").eq_missing(t) for t in self.types]
-        extras = np.empty((len(made), rows.height))
-        for values, column in zip(extras, made, strict=True):
-            values[:] = rows.select(column).to_series().to_numpy()
-        return extras
+
+    def samples(self, rows: pl.DataFrame) -> Samples:
+        columns = [rows[name] for name in self.sizes] + [rows["type"].eq_missing(name) for name in self.types]
+        extras = np.empty((len(columns), rows.height))
+        for values, column in zip(extras, columns, strict=True):
+            values[:] = column.to_numpy()
+        return Samples(rows["frame"].to_numpy(), rows["x"].to_numpy(), rows["y"].to_numpy(), extras)
 
     def cut(
-        self,
-        starts: np.ndarray,
-        samples: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-        carry: np.ndarray,
-        ended: np.ndarray | bool,
+        self, starts: np.ndarray, samples: Samples, carry: np.ndarray, ended: np.ndarray | bool
     ) -> Slices:
-        """Slices of the frames, x, y and extras in `samples`. See `slice_tracks` for `starts` and `carry`.
+        """See `slice_tracks` for `starts` and `carry`.
 
         A slice is judged when the next one's first sample shows that it is complete, so a verdict never
         rests on what a live stream could not know. A track that ends in its first slice is judged then.
         """
         slice_starts, layers, stops, measures = slicing.slice_tracks(
-            starts, *samples, self.slice_frames, carry
+            starts, *map(_read_only, samples), self.slice_frames, carry
         )
-        frames, last = samples[0], slice_starts[1:] - 1
+        frames, last = samples.frames, slice_starts[1:] - 1
         judged_at, last_frames = frames.take(stops, mode="clip"), frames[stops - 1]
         judged_at[last] = np.where(ended & (layers[last] == 0), last_frames[last], NEVER)
         judged_at[measures[slicing.ELAPSED] == 0] = NEVER
         return Slices(slice_starts, layers, last_frames, judged_at, measures)
 
-    def samples(self, tracks: Tracks) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        return tracks.frames, tracks.x, tracks.y, self.extras(tracks.rows, tracks.source)
-
     def cut_whole(self, tracks: Tracks) -> Slices:
-        return self.cut(tracks.starts, self.samples(tracks), new_carry(len(tracks)), ended=True)
+        return self.cut(tracks.starts, self.samples(tracks.rows), new_carry(len(tracks)), ended=True)
+
+
+def _read_only(values: np.ndarray) -> np.ndarray:
+    """Polars lends some arrays and copies others, and a kernel would compile again for each mixture."""
+    values = np.ascontiguousarray(values).view()
+    values.flags.writeable = False
+    return values
 
 
 def new_carry(count: int) -> np.ndarray:

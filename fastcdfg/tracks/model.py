@@ -8,19 +8,18 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from fastcdfg.threads import map_on_threads
 from fastcdfg.tracks.features import Scaler, Slicer, Slices, new_carry
 from fastcdfg.tracks.mixtures import Layers
 from fastcdfg.tracks.scene import Scene, strain
 from fastcdfg.tracks.trackset import Tracks
 from fastcdfg.tracks.tree import Tree, log_odds_shift
-from fastcdfg.tracks.workers import map_on_threads
 from fastcdfg.tracks.zones import Zone, inside
 from fastcdfg_kernels.tree_walk import NEVER, PROGRESS, walk
 
 VERDICTS = ("normal", "unusual", "abnormal")
 
 _BATCH_ROWS = 1 << 16  # a batch's slices then stay in the processor's cache
-
 
 log = logging.getLogger("fastcdfg")
 
@@ -97,21 +96,25 @@ class Model:
         )
 
     def classify(self, tracks: Tracks) -> pl.DataFrame:
-        frames, x, y, extras = self.slicer.samples(tracks)
-        if self.slicer.types and len(tracks) and not extras[len(self.slicer.sizes) :].any():
-            log.warning(
-                "%s: no object is of a type that the model knows %s", tracks.source, self.slicer.types
-            )
-        progress, before_entry = new_progress(len(tracks)), tracks.rows_before(inside(self.zone, x, y))
+        self.slicer.require_columns(tracks.rows, tracks.source)
+        types = self.slicer.types
+        if types and len(tracks) and not any(tracks.rows["type"].eq_missing(name).any() for name in types):
+            log.warning("%s: no object is of a type that the model knows %s", tracks.source, types)
+        progress, before_entry = (
+            new_progress(len(tracks)),
+            tracks.rows_before(inside(self.zone, tracks.x, tracks.y)),
+        )
         entered = before_entry < tracks.lengths
-        progress["entry_frame"][entered] = frames[(tracks.starts[:-1] + before_entry)[entered]]
+        progress["entry_frame"][entered] = tracks.frames[(tracks.starts[:-1] + before_entry)[entered]]
 
         def judge(batch: tuple[int, int]) -> None:
             starts = tracks.starts[batch[0] : batch[1] + 1]
-            slices = self.slicer.cut(starts, (frames, x, y, extras), new_carry(len(starts) - 1), ended=True)
+            samples = self.slicer.samples(tracks.rows[starts[0] : starts[-1]])
+            slices = self.slicer.cut(starts - starts[0], samples, new_carry(len(starts) - 1), ended=True)
             self.advance(slices, progress[batch[0] : batch[1]])
 
-        bounds = np.searchsorted(tracks.starts, np.append(np.arange(0, len(x), _BATCH_ROWS), len(x)))
+        rows = tracks.rows.height
+        bounds = np.searchsorted(tracks.starts, np.append(np.arange(0, rows, _BATCH_ROWS), rows))
         map_on_threads(judge, list(pairwise(np.unique(bounds))))
         return self._verdicts(tracks.ids, progress)
 

@@ -12,15 +12,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fastcdfg.ahead import read_ahead
 from fastcdfg.errors import InputError
-from fastcdfg.tables import (
-    HEADER_SEARCH_BYTES,
-    HEADER_SEARCH_LINES,
-    Layout,
-    column_name,
-    find_layout,
-    open_table,
-)
+from fastcdfg.files import StrPath
+from fastcdfg.tables.cells import CellParser
+from fastcdfg.tables.layout import Layout, column_name
+from fastcdfg.tables.reading import count_lines, open_stream, open_table
 from fastcdfg.tracks.columns import (
     ANCHORS,
     KNOWN_NAMES,
@@ -31,22 +28,32 @@ from fastcdfg.tracks.columns import (
     mot_names,
 )
 from fastcdfg.tracks.cvat import read_cvat
-from fastcdfg.tracks.trackset import Tracks, check_row_count
+from fastcdfg.tracks.trackset import MAX_ROWS, Tracks, check_row_count
 
 _EXPECTED = "frame,id,x,y"
-_READ_BYTES = 1 << 20
+_SHORTEST_ROW = len("1,1,1,1\n")
 
 log = logging.getLogger("fastcdfg")
 
 
-def _columns_of(layout: Layout, anchor: str) -> tuple[Layout, Columns]:
+def _parser_of(layout: Layout, anchor: str, *, alarms: bool) -> tuple[CellParser, Columns]:
     if not any(layout.names):
         layout = replace(layout, names=mot_names(layout.source, len(layout.names)))
-    return layout, choose_columns(layout.source, layout.names, anchor)
+    columns = choose_columns(layout.source, layout.names, anchor, alarms=alarms)
+    return CellParser(layout, columns.kinds, may_be_empty=columns.kinds), columns
 
 
-def _line_count(body: memoryview) -> int:
-    return sum(bytes(body[at : at + _READ_BYTES]).count(b"\n") for at in range(0, len(body), _READ_BYTES))
+def _rows_in_file(path: StrPath, anchor: str, set_aside: Counter[str], *, alarms: bool) -> pl.DataFrame:
+    parts, count = [], 0
+    with open_table(path, KNOWN_NAMES, _EXPECTED) as (layout, blocks):
+        parser, columns = _parser_of(layout, anchor, alarms=alarms)
+        if Path(path).stat().st_size > _SHORTEST_ROW * MAX_ROWS:
+            check_row_count(layout.source, count_lines(path) - layout.body_line + 1)
+        for table in read_ahead(parser.parse_all(read_ahead(blocks, 1)), 1):
+            check_row_count(layout.source, count := count + table.height)
+            parts.append(columns.tidy(table, set_aside))
+    # Ids are text throughout if any of them is.
+    return pl.concat(parts, how="vertical_relaxed")
 
 
 def _named_columns(data: Any) -> dict[str, Any]:
@@ -80,11 +87,13 @@ def _series(name: str, values: Any, kind: type) -> pl.Series:
     return numbers.cast(pl.Int64, strict=False) if kind is int else numbers
 
 
-def rows_in_memory(data: Any, anchor: str, set_aside: Counter[str], source: str = "tracks") -> pl.DataFrame:
+def rows_in_memory(
+    data: Any, source: str, anchor: str, set_aside: Counter[str], *, alarms: bool
+) -> pl.DataFrame:
     """The usable rows of a data frame, a mapping of columns or an array."""
     try:
         named = _named_columns(data)
-        columns = choose_columns(source, named, anchor)
+        columns = choose_columns(source, named, anchor, alarms=alarms)
         table = pl.DataFrame({name: _series(name, named[name], kind) for name, kind in columns.kinds.items()})
         return columns.tidy(table, set_aside)
     except InputError:
@@ -102,11 +111,12 @@ def report_set_aside(source: str, set_aside: Counter[str], *, any_left: bool) ->
     log.warning("%s: rows set aside: %s", source, causes)
 
 
-def read_tracks(data: Any, *, anchor: str = "centre") -> Tracks:
+def read_tracks(data: Any, *, anchor: str = "centre", alarms: bool = True) -> Tracks:
     """Tracks from a CSV, MOTChallenge or CVAT file, a data frame, a mapping of columns or an array.
 
     An array's columns are frame, id, x and y, or MOTChallenge's. `anchor` is the point of a box that
-    stands for the object: its `centre`, or the middle of its `bottom` edge.
+    stands for the object: its `centre`, or the middle of its `bottom` edge. Without `alarms`, an alarm
+    column is not read.
     """
     if anchor not in ANCHORS:
         raise InputError(f"anchor must be {' or '.join(ANCHORS)}, not {anchor!r}")
@@ -115,57 +125,20 @@ def read_tracks(data: Any, *, anchor: str = "centre") -> Tracks:
     set_aside: Counter[str] = Counter()
     source = os.fspath(data) if isinstance(data, str | os.PathLike) else "tracks"
     if not isinstance(data, str | os.PathLike):
-        rows = rows_in_memory(data, anchor, set_aside)
+        rows = rows_in_memory(data, source, anchor, set_aside, alarms=alarms)
     elif Path(data).suffix.lower() == ".xml":
-        rows = rows_in_memory(read_cvat(data, set_aside), anchor, set_aside, source)
+        rows = rows_in_memory(read_cvat(data, set_aside), source, anchor, set_aside, alarms=alarms)
     else:
-        layout, body = open_table(data, KNOWN_NAMES, _EXPECTED)
-        layout, columns = _columns_of(layout, anchor)
-        check_row_count(source, _line_count(body))
-        rows = columns.tidy(layout.parse(body, columns.kinds, may_be_empty=columns.kinds), set_aside)
+        rows = _rows_in_file(data, anchor, set_aside, alarms=alarms)
     report_set_aside(source, set_aside, any_left=not rows.is_empty())
     return Tracks.from_rows(source, rows, set_aside)
-
-
-def _whole_lines(stream: BufferedIOBase, source: str) -> Iterator[bytes]:
-    """The complete lines that have arrived, as soon as there are any."""
-    unfinished = b""
-    while arrived := stream.read1(_READ_BYTES):
-        lines, newline, unfinished = (unfinished + arrived).rpartition(b"\n")
-        if newline:
-            yield lines + newline
-        if len(unfinished) > _READ_BYTES:
-            raise InputError(f"{source}: a line is longer than the limit of {_READ_BYTES:,} bytes")
-    if unfinished:
-        yield unfinished
 
 
 def stream_rows(
     stream: BufferedIOBase, source: str, anchor: str, set_aside: Counter[str]
 ) -> Iterator[pl.DataFrame]:
     """The usable rows of CSV or MOTChallenge text, in batches of whatever has arrived."""
-    blocks, head = _whole_lines(stream, source), b""
-    for block in blocks:
-        head += block
-        found = find_layout(source, head, KNOWN_NAMES)
-        # A title may hold a column's name, so wait for a line that holds several.
-        if found and (not any(found.names) or len(KNOWN_NAMES.intersection(found.names)) > 1):
-            break
-        if head.count(b"\n") >= HEADER_SEARCH_LINES or len(head) > HEADER_SEARCH_BYTES:
-            found = None
-            break
-    else:
-        if not head.strip():
-            return
-        found = None
-    if found is None:
-        raise InputError(f"{source}: no header row found; expected the columns {_EXPECTED}")
-    layout, columns = _columns_of(found, anchor)
-    body: bytes | None = head[layout.body_offset :]
-    line = layout.body_line
-    while body is not None:
-        yield columns.tidy(
-            layout.parse(body, columns.kinds, may_be_empty=columns.kinds, first_line=line), set_aside
-        )
-        line += body.count(b"\n")
-        body = next(blocks, None)
+    if opened := open_stream(stream, source, KNOWN_NAMES, _EXPECTED):
+        layout, blocks = opened
+        parser, columns = _parser_of(layout, anchor, alarms=False)
+        yield from (columns.tidy(parser.parse_now(block), set_aside) for block in blocks)

@@ -3,41 +3,27 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from fastcdfg.errors import InputError
-from fastcdfg.tracks.features import new_carry
+from fastcdfg.tracks.columns import MAX_MAGNITUDE
+from fastcdfg.tracks.features import Samples, new_carry
 from fastcdfg.tracks.model import VERDICTS, Model, new_progress, probability
 from fastcdfg.tracks.reading import report_set_aside, rows_in_memory, stream_rows
 from fastcdfg.tracks.zones import inside
-from fastcdfg_kernels.tree_walk import NEVER, PROGRESS
+from fastcdfg_kernels.roster import LATE, TRACK, enrol_rows
+from fastcdfg_kernels.slicing import group_rows
+from fastcdfg_kernels.tree_walk import NEVER
 
 MAX_LIVE_TRACKS = 1_000_000
 
 Event = dict[str, Any]
 
 log = logging.getLogger("fastcdfg")
-
-
-@dataclass(eq=False, slots=True)
-class _Live:
-    """A track in progress. It holds only the rows that are not yet in a closed slice."""
-
-    id: int | str
-    origin: int
-    last_frame: int
-    slice_end: int
-    rows: list[list[float]] = field(default_factory=list)
-    open_from: int = 0
-    entry_frame: int = NEVER
-    grade: int = 0
-    ended: bool = False
-    carry: np.ndarray = field(default_factory=lambda: new_carry(1)[0])
-    progress: bytes = new_progress(1).tobytes()
 
 
 class TrackStream:
@@ -55,16 +41,23 @@ class TrackStream:
         self.forget_after = forget_after
         self.set_aside: Counter[str] = Counter()
         self._model, self._anchor = model, anchor
-        self._live: dict[str, _Live] = {}
+        self._path_name = lru_cache(1 << 12)(model.path_name)
         self._swept_at = 0
+        # Each has an entry for every track in progress. `_keys` are the ids, as text if any of them is.
+        self._ids, self._keys = np.empty(0, object), pl.Series(dtype=pl.Int64)
+        self._tracks, self._carry, self._progress = np.empty(0, TRACK), new_carry(0), new_progress(0)
+        # Rows wait, with the number of their track, until their slice is closed.
+        self._waiting: list[tuple[np.ndarray, Samples]] = []
 
     def __len__(self) -> int:
         """The number of tracks that are remembered."""
-        return len(self._live)
+        return len(self._tracks)
 
     def push(self, rows: Any) -> list[Event]:
         """Take any number of rows, as a data frame, a mapping of columns or an array."""
-        return self._take(rows_in_memory(rows, self._anchor, self.set_aside), "tracks")
+        return self._take(
+            rows_in_memory(rows, "tracks", self._anchor, self.set_aside, alarms=False), "tracks"
+        )
 
     def follow(self, text: Any, source: str) -> Iterator[list[Event]]:
         """The events of a binary stream of CSV or MOTChallenge text, as it arrives and until it ends."""
@@ -79,87 +72,105 @@ class TrackStream:
         yield self.close()
         report_set_aside(source, self.set_aside, any_left=seen)
 
-    def _take(self, rows: pl.DataFrame, source: str) -> list[Event]:
-        model, length = self._model, self._model.slicer.slice_frames
-        frames, x, y = (rows[name].to_numpy() for name in ("frame", "x", "y"))
-        samples = np.vstack([frames, x, y, model.slicer.extras(rows, source)]).T.tolist()
-        events: list[Event] = []
-        due: dict[_Live, None] = {}
-        for name, frame, sample, in_zone in zip(
-            rows["id"].to_list(), frames.tolist(), samples, inside(model.zone, x, y).tolist(), strict=True
-        ):
-            if abs(frame - self._swept_at) > self.forget_after // 4:
-                self._swept_at = frame
-                for key in [
-                    k for k, t in self._live.items() if abs(frame - t.last_frame) > self.forget_after
-                ]:
-                    due[self._end(key)] = None
-            track = self._live.get(key := str(name))
-            if track is not None and abs(frame - track.last_frame) > self.forget_after:
-                due[self._end(key)], track = None, None
-            if track is None:
-                if len(self._live) >= MAX_LIVE_TRACKS:
-                    raise InputError(f"{source}: more than the limit of {MAX_LIVE_TRACKS:,} tracks at once")
-                track = self._live[key] = _Live(name, frame, frame, frame + length)
-                if not in_zone:
-                    events.append(self._event(track, 0, frame, 0, None))
-            if in_zone and track.entry_frame == NEVER:
-                track.entry_frame, due[track] = frame, None
-            if frame < track.last_frame:
-                self.set_aside["that came after a later row of their track"] += 1
-                continue
-            if frame >= track.slice_end:
-                track.slice_end = frame + length - (frame - track.origin) % length
-                track.open_from, due[track] = len(track.rows), None
-            track.last_frame = frame
-            track.rows.append(sample)
-        return sorted(events + self._judge(list(due)), key=lambda event: event["frame"])
-
     def close(self) -> list[Event]:
         """End every track."""
-        return self._judge([self._end(key) for key in list(self._live)])
+        self._tracks["has_ended"] = True
+        return self._judge()
 
-    def _end(self, key: str) -> _Live:
-        track = self._live.pop(key)
-        track.ended = True
-        return track
+    def _take(self, rows: pl.DataFrame, source: str) -> list[Event]:
+        slicer, ids, known = self._model.slicer, rows["id"], len(self)
+        slicer.require_columns(rows, source)
+        samples = slicer.samples(rows)
+        in_zone = inside(self._model.zone, samples.x, samples.y)
+        keys = pl.concat([self._keys, ids] if ids.dtype == self._keys.dtype else _as_text(self._keys, ids))
+        tracks, first_rows, owners, swept_at = enrol_rows(
+            self._tracks,
+            keys.rank("dense").to_numpy().astype(np.int64),
+            samples.frames.copy(),
+            in_zone,
+            slicer.slice_frames,
+            min(self.forget_after, 2 * MAX_MAGNITUDE),
+            self._swept_at,
+        )
+        if len(tracks) - tracks["has_ended"].sum() > MAX_LIVE_TRACKS:
+            raise InputError(f"{source}: more than the limit of {MAX_LIVE_TRACKS:,} tracks at once")
+        self._tracks, self._swept_at, events = tracks, swept_at, []
+        if len(first_rows):
+            self._keys = keys.gather(np.concatenate([np.arange(known), known + first_rows]))
+            self._ids = np.concatenate([self._ids, np.array(ids.gather(first_rows).to_list(), object)])
+            self._carry = np.concatenate([self._carry, new_carry(len(first_rows))])
+            self._progress = np.concatenate([self._progress, new_progress(len(first_rows))])
+            outside, tree = known + np.flatnonzero(~in_zone[first_rows]), self._model.tree
+            at_root = np.zeros(len(outside), np.int64)
+            events = self._events(
+                0, outside, tracks["first_frame"][outside], at_root, tree.p_abnormal[at_root]
+            )
+        if late := int((owners == LATE).sum()):
+            self.set_aside["that came after a later row of their track"] += late
+            owners, samples = owners[owners != LATE], samples.take(np.flatnonzero(owners != LATE))
+        if len(owners):
+            self._waiting.append((owners, samples))
+        return sorted(events + self._judge(), key=lambda event: event["frame"])
 
-    def _judge(self, tracks: list[_Live]) -> list[Event]:
-        if not tracks:
+    def _judge(self) -> list[Event]:
+        """Advance the tracks that are due, and drop the rows and tracks that are finished with."""
+        tracks = self._tracks
+        is_due = tracks["is_due"] | tracks["has_ended"]
+        if not len(due := np.flatnonzero(is_due)):
             return []
-        samples = np.array([row for track in tracks for row in track.rows]).T.copy()
-        frames, x, y = samples[0].astype(np.int64), samples[1], samples[2]
-        for array in frames, x, y:
-            array.flags.writeable = False
-        starts = np.cumsum([0, *(len(track.rows) for track in tracks)])
-        carry, ended = (
-            np.array([track.carry for track in tracks]),
-            np.array([track.ended for track in tracks]),
-        )
-        progress = np.frombuffer(bytearray().join(track.progress for track in tracks), PROGRESS)
-        progress["entry_frame"] = [track.entry_frame for track in tracks]
-        self._model.advance(
-            self._model.slicer.cut(starts, (frames, x, y, samples[3:]), carry, ended), progress
-        )
+        owners = np.concatenate([owners for owners, _ in self._waiting])
+        samples = Samples.join(samples for _, samples in self._waiting)
+        rows = np.flatnonzero(is_due[owners])
+        order, _, starts = group_rows((is_due.cumsum() - 1)[owners[rows]], len(due))
+        before, carry = self._progress[due], self._carry[due]
+        after = before.copy()
+        after["entry_frame"] = tracks["entry_frame"][due]
+        slices = self._model.slicer.cut(starts, samples.take(rows[order]), carry, tracks["has_ended"][due])
+        self._model.advance(slices, after)
+        self._progress[due], self._carry[due], tracks["is_due"] = after, carry, False
+
         events = []
-        for track, carried, state in zip(tracks, carry, progress, strict=True):
-            track.carry, track.progress = carried.copy(), state.tobytes()
-            track.rows, track.open_from = track.rows[track.open_from :], 0
-            for grade, name in (1, "unusual"), (2, "alarm"):
-                if grade > track.grade and (frame := int(state[f"{name}_frame"])) != NEVER:
-                    track.grade, chance = grade, float(probability(state[f"{name}_log_odds"]))
-                    events.append(self._event(track, grade, frame, state[f"{name}_node"], chance))
+        for grade, name in (1, "unusual"), (2, "alarm"):
+            reached = (before[f"{name}_frame"] == NEVER) & (after[f"{name}_frame"] != NEVER)
+            if reached.any():
+                frames, nodes, odds = (
+                    after[f"{name}_{part}"][reached] for part in ("frame", "node", "log_odds")
+                )
+                events += self._events(grade, due[reached], frames, nodes, probability(odds))
+
+        alive = ~tracks["has_ended"]
+        still_open = np.flatnonzero(alive[owners] & (samples.frames >= tracks["slice_start"][owners]))
+        self._waiting = [((alive.cumsum() - 1)[owners[still_open]], samples.take(still_open))]
+        if not alive.all():
+            self._ids, self._keys = self._ids[alive], self._keys.filter(alive)
+            self._tracks, self._carry, self._progress = (
+                tracks[alive],
+                self._carry[alive],
+                self._progress[alive],
+            )
         return events
 
-    def _event(self, track: _Live, grade: int, frame: int, node: int, chance: float | None) -> Event:
-        tree = self._model.tree
-        return {
-            "id": track.id,
-            "frame": frame,
-            "verdict": VERDICTS[grade],
-            "p_abnormal": float(tree.abnormal[0] / tree.tracks[0]) if chance is None else chance,
-            "in_zone": grade == 2 and frame == track.entry_frame,
-            "path": self._model.path_name(node),
-            "path_tracks": int(tree.tracks[node]),
-            "path_abnormal": int(tree.abnormal[node]),
-        }
+    def _events(
+        self, grade: int, tracks: np.ndarray, frames: np.ndarray, nodes: np.ndarray, chances: np.ndarray
+    ) -> list[Event]:
+        tree, entered = self._model.tree, (grade == 2) & (frames == self._tracks["entry_frame"][tracks])
+        columns = self._ids[tracks], frames, chances, entered, nodes, tree.tracks[nodes], tree.abnormal[nodes]
+        return [
+            {
+                "id": name,
+                "frame": frame,
+                "verdict": VERDICTS[grade],
+                "p_abnormal": chance,
+                "in_zone": in_zone,
+                "path": self._path_name(node),
+                "path_tracks": count,
+                "path_abnormal": abnormal,
+            }
+            for name, frame, chance, in_zone, node, count, abnormal in zip(
+                *(column.tolist() for column in columns), strict=True
+            )
+        ]
+
+
+def _as_text(*ids: pl.Series) -> list[pl.Series]:
+    return [each.cast(pl.String) for each in ids]

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from fastcdfg.errors import InputError
+from fastcdfg.threads import map_on_threads
 from fastcdfg_kernels.slicing import group_rows
 
 MAX_ROWS = 100_000_000
@@ -16,6 +17,24 @@ MAX_ROWS = 100_000_000
 def check_row_count(source: str, count: int) -> None:
     if count > MAX_ROWS:
         raise InputError(f"{source}: more than the limit of {MAX_ROWS:,} rows; split the tracks")
+
+
+def _ranks(ids: pl.Series) -> pl.Series:
+    distinct = ids.unique().sort()
+    if ids.dtype == pl.String:
+        return ids.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
+    return distinct.search_sorted(ids).cast(pl.Int64)
+
+
+def _moved(column: pl.Series, order: np.ndarray, places: np.ndarray) -> pl.Series:
+    """`column[order]`. Numbers go a chunk at a time, which spares a copy of the whole."""
+    if not column.dtype.is_numeric():
+        return column.gather(order)
+    moved, start = np.empty(len(column), column.clear().to_numpy().dtype), 0
+    for chunk in column.get_chunks():
+        moved[places[start : start + len(chunk)]] = chunk.to_numpy()
+        start += len(chunk)
+    return pl.Series(column.name, moved)
 
 
 @dataclass(frozen=True)
@@ -36,42 +55,41 @@ class Tracks:
         check_row_count(source, rows.height)
         if rows.is_empty():
             return cls(source, rows["id"], np.zeros(1, np.int64), rows.drop("id"), set_aside)
-        ids = rows["id"]
-        codes = (ids if ids.dtype.is_integer() else ids.rank("dense").cast(pl.Int64)).to_numpy()
+        ids, values = rows["id"], rows.drop("id")
+        codes = (ids if ids.dtype.is_integer() else _ranks(ids)).to_numpy()
         if (codes[1:] >= codes[:-1]).all():
             starts = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [len(codes)]])
+            ids, values = ids.gather(starts[:-1]), values.rechunk()
         else:
             if int(codes.max()) - int(codes.min()) > 4 * len(codes):
-                codes = ids.rank("dense").cast(pl.Int64).to_numpy()
-            order, starts = group_rows(codes - codes.min(), int(codes.max() - codes.min()) + 1)
-            rows, starts = rows[order], np.unique(starts)
-        frames = rows["frame"].to_numpy()
+                codes = _ranks(ids).to_numpy()
+            codes = codes - codes.min()
+            order, places, starts = group_rows(codes, int(codes.max()) + 1)
+            starts = np.unique(starts)
+            ids = ids.gather(order[starts[:-1]])
+            values = pl.DataFrame(map_on_threads(lambda c: _moved(c, order, places), values.get_columns()))
+        frames = values["frame"].to_numpy()
         backwards = frames[1:] < frames[:-1]
         backwards[starts[1:-1] - 1] = False
         if backwards.any():
-            rows = rows.sort("id", "frame", maintain_order=True)
-        return cls(source, rows["id"].gather(starts[:-1]), starts, rows.drop("id"), set_aside)
+            numbers = pl.Series(np.repeat(np.arange(len(ids)), np.diff(starts)))
+            values = values.sort(numbers, "frame", maintain_order=True)
+        return cls(source, ids, starts, values, set_aside)
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def _array(self, name: str) -> np.ndarray:
-        # Always read-only, so that each kernel compiles for one type of array.
-        array = np.ascontiguousarray(self.rows[name].to_numpy())
-        array.flags.writeable = False
-        return array
-
     @cached_property
     def frames(self) -> np.ndarray:
-        return self._array("frame")
+        return self.rows["frame"].to_numpy()
 
     @cached_property
     def x(self) -> np.ndarray:
-        return self._array("x")
+        return self.rows["x"].to_numpy()
 
     @cached_property
     def y(self) -> np.ndarray:
-        return self._array("y")
+        return self.rows["y"].to_numpy()
 
     @property
     def lengths(self) -> np.ndarray:

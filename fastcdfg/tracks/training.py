@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from fastcdfg.errors import InputError
+from fastcdfg.threads import map_on_threads
 from fastcdfg.tracks.features import Scaler, Slicer, Slices
 from fastcdfg.tracks.mixtures import FOLDS, Layers
 from fastcdfg.tracks.model import Model, probability
 from fastcdfg.tracks.scene import ORDINARY_SHARE, Scene, strain
 from fastcdfg.tracks.trackset import Tracks
 from fastcdfg.tracks.tree import MAX_LAYERS, Tree, log_odds_shift
-from fastcdfg.tracks.workers import map_on_threads
 from fastcdfg.tracks.zones import Zone, inside
 from fastcdfg_kernels.tree_walk import NEVER
 

@@ -48,7 +48,7 @@ class Tree:
     def tracks(self) -> np.ndarray:
         return self.normal + self.abnormal
 
-    @property
+    @cached_property
     def p_abnormal(self) -> np.ndarray:
         """The paper's P_ab."""
         return self.abnormal / self.tracks

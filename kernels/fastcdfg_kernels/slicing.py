@@ -18,18 +18,21 @@ CARRY = 7
 
 
 @kernel(nogil=True)
-def group_rows(codes: Array, count: int) -> tuple[Array, Array]:
-    """A stable counting sort of `codes` in `[0, count)`: the rows' order, and where each code starts."""
+def group_rows(codes: Array, count: int) -> tuple[Array, Array, Array]:
+    """A stable counting sort of `codes` in `[0, count)`.
+
+    Returns the row for each place, the place for each row, and where each code starts.
+    """
     starts = np.zeros(count + 2, np.int64)
     for code in codes:
         starts[code + 2] += 1
     for code in range(count):
         starts[code + 2] += starts[code + 1]
-    order = np.empty(len(codes), np.int64)
-    for row in range(len(codes)):
-        order[starts[codes[row] + 1]] = row
-        starts[codes[row] + 1] += 1
-    return order, starts[:-1]
+    order, places = np.empty(len(codes), np.int64), np.empty(len(codes), np.int64)
+    for row, code in enumerate(codes):
+        place = places[row] = starts[code + 1]
+        order[place], starts[code + 1] = row, place + 1
+    return order, places, starts[:-1]
 
 
 @kernel(inline="always")

@@ -185,6 +185,24 @@ def test_a_stream_counts_late_rows_and_starts_a_returning_id_afresh(fitted):
     assert stream.set_aside.total() == 1
 
 
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(ROUGH_ROWS, st.integers(1, 30), st.integers(1, 9))
+def test_batches_change_no_event_even_with_late_rows_and_returning_ids(fitted, rows, forget_after, batch):
+    def events(size):
+        stream = fitted.stream(forget_after=forget_after)
+        found = [event for at in range(0, len(rows), size) for event in stream.push(rows[at : at + size])]
+        return sorted(map(str, found + stream.close()))
+
+    assert events(batch) == events(len(rows))
+
+
+def test_a_track_is_the_same_when_text_ids_join_the_stream(fitted):
+    stream = fitted.stream()
+    stream.push([[1, 7, 0, 250]])
+    events = stream.push({"frame": [2, 2], "id": ["7", "car"], "x": [100, 0], "y": [100, 250]})
+    assert {(event["id"], event["verdict"]) for event in events} == {(7, "abnormal"), ("car", "normal")}
+
+
 def test_text_is_read_however_it_arrives(fitted, unseen):
     class Trickle(io.BytesIO):
         def read1(self, size):

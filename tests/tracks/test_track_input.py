@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastcdfg import InputError
-from fastcdfg.tracks import trackset
+from fastcdfg.tracks import reading, trackset
 from fastcdfg.tracks.reading import read_tracks
 from fastcdfg.tracks.zones import inside, read_zones
 
@@ -79,6 +79,18 @@ def test_widely_spread_ids_are_grouped():
     assert (tracks.ids.to_list(), tracks.x.tolist()) == ([-(2**62), 2**62], [2, 1, 3])
 
 
+@pytest.mark.parametrize("names", [["007", "100"], ["100", "a"], ["1.5", "2.0"]])
+def test_ids_keep_their_spelling_across_a_long_file(tmp_path, monkeypatch, names):
+    monkeypatch.setattr("fastcdfg.tables.reading.BLOCK_BYTES", 1 << 16)
+    table = pl.DataFrame({"frame": np.arange(60_000), "id": np.repeat(names, 30_000), "x": 1, "y": 2})
+    tracks = read_tracks(saved(tmp_path, table.write_csv()))
+    assert (tracks.ids.to_list(), tracks.lengths.tolist()) == (names, [30_000] * 2)
+
+
+def test_alarms_are_read_only_where_they_are_used(tmp_path, fitted):
+    assert fitted.classify(saved(tmp_path, "frame,id,x,y,alarm\n0,1,2,3,maybe\n")).height == 1
+
+
 def test_unusable_rows_are_counted(tmp_path, caplog):
     text = "frame,id,x,y\n0,0,12,23\n0,-1,1,1\n0,,nan,1\n1,0,13,23\n2,0,,1\n3,0,1e300,1\n,0,1,1\n0,5,2,3\n"
     assert points(read_tracks(saved(tmp_path, text))) == POINTS
@@ -116,6 +128,7 @@ def test_bad_arrays_are_refused(data):
 
 def test_too_many_rows_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(trackset, "MAX_ROWS", 2)
+    monkeypatch.setattr(reading, "MAX_ROWS", 2)
     for data in POINTS, saved(tmp_path, "frame,id,x,y\n" + "not parsed\n" * 3):
         with pytest.raises(InputError, match="limit"):
             read_tracks(data)

@@ -14,7 +14,8 @@ from fastcdfg import NaryTreeClassifier
 from fastcdfg.tracks.features import Slicer
 from fastcdfg.tracks.mixtures import Clusters, Layers, search_clusters
 from fastcdfg.tracks.reading import read_tracks
-from fastcdfg_kernels import em, slicing, tree_walk
+from fastcdfg_kernels import em, roster, slicing, tree_walk
+from fastcdfg_kernels.tree_walk import NEVER
 
 quick = settings(derandomize=True, deadline=None, max_examples=40)
 
@@ -104,9 +105,41 @@ def test_identical_points_make_one_cluster(size):
 @quick
 @given(st.lists(st.integers(0, 5), min_size=1))
 def test_rows_are_grouped_in_their_order(codes):
-    order, starts = slicing.group_rows(np.array(codes), 6)
+    order, places, starts = slicing.group_rows(np.array(codes), 6)
     np.testing.assert_array_equal(order, np.argsort(codes, kind="stable"))
+    np.testing.assert_array_equal(places, np.argsort(order))
     np.testing.assert_array_equal(np.diff(starts), np.bincount(codes, minlength=6))
+
+
+@quick
+@given(
+    st.lists(st.tuples(st.integers(1, 3), st.integers(0, 40), st.booleans()), min_size=1),
+    st.integers(1, 6),
+    st.integers(1, 3),
+)
+def test_the_roster(rows, length, forget_after):
+    """With so short a memory, forgotten tracks are looked for at every new frame."""
+    tracks, live, owners = [], {}, []
+    for code, frame, in_zone in rows:
+        live = {name: n for name, n in live.items() if abs(frame - tracks[n]["frames"][-1]) <= forget_after}
+        if code not in live:
+            live[code] = len(tracks)
+            tracks.append({"row": len(owners), "frames": [frame], "inside": []})
+        track = tracks[live[code]]
+        track["inside"] += [frame] * in_zone
+        owners.append(live[code] if frame >= track["frames"][-1] else roster.LATE)
+        track["frames"].append(max(frame, track["frames"][-1]))
+    codes, frames, in_zone = map(np.array, zip(*rows, strict=True))
+    ranks = np.unique(codes, return_inverse=True)[1] + 1
+    found, first_rows, found_owners, _ = roster.enrol_rows(
+        np.empty(0, roster.TRACK), ranks, frames, in_zone, length, forget_after, 0
+    )
+    assert (found_owners.tolist(), first_rows.tolist()) == (owners, [track["row"] for track in tracks])
+    for number, track in enumerate(tracks):
+        first, last = track["frames"][0], track["frames"][-1]
+        slice_start, entry = max(range(first, last + 1, length)), [*track["inside"], NEVER][0]
+        is_due, has_ended = slice_start > first or entry != NEVER, number not in live.values()
+        assert found[number].tolist() == (first, last, slice_start, entry, is_due, has_ended)
 
 
 @quick
