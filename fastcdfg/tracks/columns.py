@@ -92,9 +92,9 @@ class Columns:
 
 def _by_distinct(cells: pl.Series, clean: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """`clean(cells)` for a column of a few words, each of which is cleaned once."""
-    words = pl.Categories.random()
-    codes = cells.cast(pl.String).cast(pl.Categorical(words))
-    return clean(words.to_series()).gather(codes.to_physical()).alias(cells.name)
+    cells = cells.cast(pl.String)
+    words = cells.unique().drop_nulls()
+    return clean(words).gather(cells.cast(pl.Enum(words)).to_physical())
 
 
 def _type_names(words: pl.Series) -> pl.Series:

@@ -106,6 +106,8 @@ class Tracks:
 
     def cut(self, lengths: np.ndarray) -> "Tracks":
         """The first `lengths[i]` rows of each track. Tracks cut to nothing are left out."""
+        if np.array_equal(lengths, self.lengths):
+            return self
         lengths, kept = lengths[lengths > 0], np.flatnonzero(lengths > 0)
         starts = np.concatenate([[0], np.cumsum(lengths)])
         rows = np.arange(starts[-1]) + np.repeat(self.starts[kept] - starts[:-1], lengths)

@@ -87,6 +87,12 @@ def test_ids_keep_their_spelling_across_a_long_file(tmp_path, monkeypatch, names
     assert (tracks.ids.to_list(), tracks.lengths.tolist()) == (names, [30_000] * 2)
 
 
+@pytest.mark.parametrize("types", [["", ""], ["Car", "car"], ["1", "1.0"]])
+def test_a_type_is_one_type_however_it_is_written(tmp_path, types):
+    text = "frame,id,x,y,type\n" + "".join(f"0,{number},1,1,{name}\n" for number, name in enumerate(types))
+    assert read_tracks(saved(tmp_path, text)).rows["type"].to_list() == [types[0].lower() or None] * 2
+
+
 def test_alarms_are_read_only_where_they_are_used(tmp_path, fitted):
     assert fitted.classify(saved(tmp_path, "frame,id,x,y,alarm\n0,1,2,3,maybe\n")).height == 1
 
