@@ -110,8 +110,8 @@ def _write(
         done = 0
         for batch in batches:
             rows = to_host(batch)
-            if not (finite := np.isfinite(rows).reshape(len(rows), -1).all(axis=1)).all():
-                number = done + int(finite.argmin()) + 1
+            if not _is_finite(rows):
+                number = done + list(map(_is_finite, rows)).index(False) + 1
                 raise InputError(f"{clip}, frame {number}: {descriptor.name} gave NaN or infinite features")
             if rows is not batch:
                 on_device.append(batch)
@@ -135,9 +135,16 @@ def _find(path: Path) -> Entry | None:
     try:
         warnings = list(json.loads(path.with_suffix(".json").read_bytes())["warnings"])
         rows = np.load(path, mmap_mode="r")
-        if rows.ndim < 2 or not np.isfinite(rows.sum(dtype=np.float32)):
+        if rows.ndim < 2 or not _is_finite(rows):
             return None
     except (OSError, ValueError, EOFError, LookupError, TypeError):
         return None
     mark_used(path)
     return Entry(path, warnings)
+
+
+def _is_finite(rows: np.ndarray) -> bool:
+    if rows.dtype != np.float16:
+        return bool(np.isfinite(rows.min()) and np.isfinite(rows.max()))
+    # NumPy is slow with half floats. As integers, the bits of NaN and infinity are the largest of each sign.
+    return bool(rows.view(np.int16).max() < 0x7C00 and rows.view(np.uint16).max() < 0xFC00)

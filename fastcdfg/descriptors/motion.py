@@ -14,13 +14,14 @@ import numpy as np
 
 from fastcdfg.ahead import read_ahead
 from fastcdfg.descriptors.base import Descriptor, FrameStream
-from fastcdfg.descriptors.motion_scene import RATE, MotionScene, fit_motion_scene
+from fastcdfg.descriptors.motion_scene import MotionScene, fit_motion_scene
 from fastcdfg.frames import Clip
 from fastcdfg.profiling import stage
 from fastcdfg.threads import thread_count
 from fastcdfg_kernels.arrays import Array, to_host
-from fastcdfg_kernels.flow import BORDER, CELL, DX, DY, TRUST, optical_flow
-from fastcdfg_kernels.paths import extend_paths, steady_motion
+from fastcdfg_kernels.flow import BORDER, CELL, TRUST, optical_flow
+from fastcdfg_kernels.heat import RATE
+from fastcdfg_kernels.paths import extend_paths, steady_motion, total_movement
 
 REVISION = 3
 """Raise this with any change to the arithmetic, so that no cache is served stale."""
@@ -79,6 +80,8 @@ class MotionStream(FrameStream):
     """
 
     _paths: np.ndarray
+    _still: np.ndarray  # the description of a frame in which nothing moves
+    _described: np.ndarray
     _full_weight: float  # of a path that has been fully trusted since the start
     _span: float  # frames since the reference
     _movement: float
@@ -102,8 +105,7 @@ class MotionStream(FrameStream):
             return self._described
         pyramid = _pyramid(frame)
         shifts = optical_flow(pyramid, self._reference)
-        distance = np.minimum(np.abs(shifts[..., DX]) + np.abs(shifts[..., DY]), 1)
-        movement = float((shifts[..., TRUST] * distance).sum())
+        movement = total_movement(shifts)
         if movement < 0.05 * self._movement or self._repeats_first_frame(pyramid, movement):
             if not self._is_frozen and self._span <= LONGEST_REPEAT * max(self._shortest_span, steps):
                 return self._described
@@ -115,9 +117,10 @@ class MotionStream(FrameStream):
         self._paths = extend_paths(self._paths, shifts, float(self._span), DECAY)
         self._full_weight = DECAY * self._full_weight + 1
         self._reference, self._span = pyramid, 0.0
-        grid = np.zeros_like(self._paths)
-        steady_motion(self._paths, self._full_weight, DOUBT, grid)
-        return self._publish(grid)
+        cells, motion = steady_motion(self._paths, self._full_weight, DOUBT)
+        self._described = self._still.copy()
+        self._described.reshape(-1, 4)[cells, :RATE] = motion
+        return self._described
 
     def _repeats_first_frame(self, pyramid: list[np.ndarray], movement: float) -> bool:
         """With no motion seen yet, a repeat is known by lacking even a camera's noise."""
@@ -130,13 +133,10 @@ class MotionStream(FrameStream):
         self._reference, self._paths = pyramid, np.zeros((rows, columns, 4), np.float32)
         self._span, self._movement, self._full_weight = 0.0, 0.0, UNSEEN_PAST
         self._is_frozen = False
-        grid = np.zeros_like(self._paths)
-        grid[..., TRUST] = -1
-        return self._publish(grid)
-
-    def _publish(self, grid: np.ndarray) -> np.ndarray:
-        grid[..., RATE] = self._fps
-        self._described: np.ndarray = grid.astype(np.float16)
+        self._still = np.zeros((rows, columns, 4), np.float16)
+        self._still[..., RATE] = self._fps
+        self._described = self._still.copy()
+        self._described[..., TRUST] = -1
         return self._described
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-TERMS, HEADINGS = 4, 8
+from fastcdfg_kernels.heat import HEADINGS, TERMS, headings, speed_terms
+
 FOLDS = 4
 
 _USUAL = 0.75  # the quantile of speed that counts as usual
@@ -40,30 +41,18 @@ class Movers(NamedTuple):
     @property
     def place(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Indices into an array of (headings, rows, columns)."""
-        turns = np.arctan2(self.dy, self.dx) / (2 * np.pi)
-        return np.rint(turns * HEADINGS).astype(np.intp) % HEADINGS, self.row, self.column
+        return headings(self.dx, self.dy), self.row, self.column
 
     @property
     def fold(self) -> np.ndarray:
         return np.arange(len(self.row)) * FOLDS // max(len(self.row), 1)
 
     def terms(self, rows: int) -> np.ndarray:
-        """What the logarithm of the usual speed is linear in, (TERMS, cells).
-
-        On a ground plane, things lower in the picture are nearer, and motion in depth is foreshortened:
-        the same speed draws an ellipse, which the cosine and sine of twice the heading describe.
-        """
-        squared = self.dx**2 + self.dy**2 + 1e-9
-        height = (self.row / rows - 0.5).astype(np.float32)
-        lying, leaning = (self.dx**2 - self.dy**2) / squared, 2 * self.dx * self.dy / squared
-        return np.stack([np.ones_like(height), height, lying, leaning])
-
-    def usual_speed(self, law: np.ndarray, rows: int) -> np.ndarray:
-        return np.exp((law[:, None] * self.terms(rows)).sum(axis=0))
+        return speed_terms(self.row, self.dx, self.dy, rows)
 
 
 def fit_speed_law(movers: Movers, rows: int, borrowed: np.ndarray | None = None) -> np.ndarray:
-    """The coefficients of `Movers.terms`, by quantile regression.
+    """The coefficients of `speed_terms`, by quantile regression.
 
     Where the cells leave perspective open, it tends to a flat view, or to the `borrowed` law of another
     camera if that predicts every held-out part of the cells at least as well.

@@ -8,7 +8,6 @@ import numpy as np
 
 from fastcdfg.descriptors import needs_onnx
 from fastcdfg.descriptors.motion import grid_shape
-from fastcdfg.descriptors.motion_habits import HEADINGS, TERMS
 from fastcdfg.descriptors.motion_scene import RANKS, MotionScene
 from fastcdfg.detector.model import Model, Network, Scorer
 from fastcdfg.detector.recipe import Recipe
@@ -18,6 +17,7 @@ from fastcdfg.files import StrPath
 from fastcdfg.frames.clip import MAX_FRAME_PIXELS
 from fastcdfg.modelfile import ModelFile, load_model, save_model
 from fastcdfg.settings import PRECISIONS, Settings
+from fastcdfg_kernels.heat import HEADINGS, TERMS
 
 if TYPE_CHECKING:
     from fastcdfg.pipeline import VectorModel

@@ -85,9 +85,7 @@ def fit_scorer(
     source_scene = _fit_scene(source) if source and is_motion else None
 
     def vectors(scene: MotionScene | None, frames: Described) -> Array:
-        return to_device(
-            np.stack([scene.vector(scene.heat(grid)) for grid in frames] if scene else frames), device
-        )
+        return to_device(scene.vectors(frames) if scene else np.stack(frames), device)
 
     source_rows = vectors(source_scene, source) if source and recipe.settings else None
 

@@ -10,6 +10,7 @@ import polars as pl
 from fastcdfg.errors import InputError
 from fastcdfg.tracks.trackset import Tracks
 from fastcdfg_kernels import slicing
+from fastcdfg_kernels.arrays import read_only
 from fastcdfg_kernels.tree_walk import NEVER
 
 MAX_TYPES = 8
@@ -108,7 +109,7 @@ class Slicer:
         rests on what a live stream could not know. A track that ends in its first slice is judged then.
         """
         slice_starts, layers, stops, measures = slicing.slice_tracks(
-            starts, *map(_read_only, samples), self.slice_frames, carry
+            starts, *map(read_only, samples), self.slice_frames, carry
         )
         frames, last = samples.frames, slice_starts[1:] - 1
         judged_at, last_frames = frames.take(stops, mode="clip"), frames[stops - 1]
@@ -118,13 +119,6 @@ class Slicer:
 
     def cut_whole(self, tracks: Tracks) -> Slices:
         return self.cut(tracks.starts, self.samples(tracks.rows), new_carry(len(tracks)), ended=True)
-
-
-def _read_only(values: np.ndarray) -> np.ndarray:
-    """Polars lends some arrays and copies others, and a kernel would compile again for each mixture."""
-    values = np.ascontiguousarray(values).view()
-    values.flags.writeable = False
-    return values
 
 
 def new_carry(count: int) -> np.ndarray:

@@ -37,6 +37,13 @@ def to_host(array: Array) -> np.ndarray:
     return array.get() if is_cupy_array(array) else np.from_dlpack(array, device="cpu")
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    """For a kernel whose arrays are sometimes lent or mapped, as it would compile again for each kind."""
+    array = np.ascontiguousarray(array).view()
+    array.flags.writeable = False
+    return array
+
+
 def beside(reference: Array, values: Any, dtype: Any = None) -> Array:
     """Host `values` as an array on the device of `reference`."""
     return array_namespace(reference).asarray(values, dtype=dtype, device=reference.device)

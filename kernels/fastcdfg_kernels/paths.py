@@ -1,4 +1,4 @@
-"""Averages over a grid of flow: along the path that each cell came by, and among its neighbours."""
+"""Averages over a grid of flow along the path that each cell came by."""
 
 import numpy as np
 
@@ -36,46 +36,31 @@ def extend_paths(paths: np.ndarray, shifts: np.ndarray, span: float, decay: floa
 
 
 @kernel(nogil=True, fastmath=True)
-def steady_motion(paths: np.ndarray, full_weight: float, doubt: float, grid: np.ndarray) -> None:
-    """Write each path's mean velocity and trust into a grid of zeros.
+def total_movement(shifts: np.ndarray) -> float:
+    """How many cells' worth has moved: each counts by its trust, and in full from a pixel's shift."""
+    total = 0.0
+    for cell in shifts.reshape(-1, 3):
+        total += cell[TRUST] * min(abs(cell[DX]) + abs(cell[DY]), 1.0)
+    return total
+
+
+@kernel(nogil=True, fastmath=True)
+def steady_motion(paths: np.ndarray, full_weight: float, doubt: float) -> tuple[np.ndarray, np.ndarray]:
+    """The flat indices of the cells that have a path, and each one's mean velocity and trust.
 
     The velocity shrinks as it varies along the path, by `doubt` for each standard deviation, so
     swinging legs, leaves and false matches count for less than a thing that travels.
     """
-    for row in range(paths.shape[0]):
-        for column in range(paths.shape[1]):
-            weight = paths[row, column, TRUST]
-            if weight > 0.05 * full_weight:
-                x, y = paths[row, column, DX] / weight, paths[row, column, DY] / weight
-                squared = x * x + y * y
-                variance = max(paths[row, column, SQUARES] / weight - squared, 0.0)
-                steadiness = np.sqrt(squared / (squared + doubt * doubt * variance + 1e-9))
-                grid[row, column, DX], grid[row, column, DY] = x * steadiness, y * steadiness
-                grid[row, column, TRUST] = weight / full_weight
-
-
-@kernel(nogil=True, fastmath=True)
-def pooled_length(field: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
-    """The length of the local mean of a field of vectors, (2, rows, columns), which is zero outside.
-
-    `down` and `across` hold the weights of a separable window for each row, (rows, 2 · reach + 1).
-    """
-    _, rows, columns = field.shape
-    reach = down.shape[1] // 2
-    squares = np.zeros((rows, columns), np.float32)
-    line, mean = np.zeros(columns + 2 * reach, np.float32), np.empty(columns, np.float32)
-    inner = line[reach : reach + columns]
-    for axis in range(2):
-        for row in range(rows):
-            inner[:], mean[:] = 0, 0
-            for other in range(max(row - reach, 0), min(row + reach + 1, rows)):
-                weight, values = down[row, other - row + reach], field[axis, other]
-                for column in range(columns):
-                    inner[column] += weight * values[column]
-            for offset in range(2 * reach + 1):
-                weight, values = across[row, offset], line[offset:]
-                for column in range(columns):
-                    mean[column] += weight * values[column]
-            for column in range(columns):
-                squares[row, column] += mean[column] * mean[column]
-    return np.sqrt(squares)
+    sums, count = paths.reshape(-1, 4), 0
+    cells, motion = np.empty(len(sums), np.intp), np.empty((len(sums), 3), np.float32)
+    for cell in range(len(sums)):
+        weight = sums[cell, TRUST]
+        if weight > 0.05 * full_weight:
+            x, y = sums[cell, DX] / weight, sums[cell, DY] / weight
+            squared = x * x + y * y
+            variance = max(sums[cell, SQUARES] / weight - squared, 0.0)
+            steadiness = np.sqrt(squared / (squared + doubt * doubt * variance + 1e-9))
+            motion[count, DX], motion[count, DY] = x * steadiness, y * steadiness
+            motion[count, TRUST], cells[count] = weight / full_weight, cell
+            count += 1
+    return cells[:count], motion[:count]

@@ -7,7 +7,7 @@ from scipy.ndimage import map_coordinates
 
 from fastcdfg.descriptors.motion import MotionStream, _pyramid, grid_shape, working_shape
 from fastcdfg.descriptors.motion_habits import Movers, fit_speed_law
-from fastcdfg_kernels import flow, paths
+from fastcdfg_kernels import flow, heat, paths
 from tests.detector.walkway import Thing, film, texture
 
 quick = settings(max_examples=20, deadline=None, derandomize=True)
@@ -97,28 +97,48 @@ def test_steady_motion_is_the_mean_shrunk_by_its_spread(seed):
     )
     mean = np.average(steps, 0, weights)
     spread = np.sqrt(np.average(((steps - mean) ** 2).sum(axis=1), 0, weights))
-    grid, speed = np.zeros_like(sums), np.hypot(*mean)
-    paths.steady_motion(sums, 6.0, 1.5, grid)
-    assert grid[0, 0, :3] == pytest.approx(
+    (cells, motion), speed = paths.steady_motion(sums, 6.0, 1.5), np.hypot(*mean)
+    assert cells.tolist() == [0]
+    assert motion[0] == pytest.approx(
         [*mean * speed / np.hypot(speed, 1.5 * spread), weights.mean()], abs=1e-4
     )
-    assert not grid[0, 1].any()
 
 
-@quick
-@given(seeds, st.integers(1, 9), st.integers(1, 9), st.integers(0, 4))
-def test_pooling_is_a_weighted_sum_of_vectors(seed, rows, columns, reach):
-    random, side = np.random.default_rng(seed), 2 * reach + 1
-    field, (down, across) = (
-        random.standard_normal((2, rows, columns), np.float32),
-        random.random((2, rows, side), np.float32),
-    )
-    padded = np.pad(field, [(0, 0), (reach, reach), (reach, reach)])
-    expected = [
+def test_movement_counts_trust_up_to_a_pixel():
+    shifts = np.array([[[0.25, -0.25, 1], [-3, 2, 0.5], [0, 0, 1]]], np.float32)
+    assert paths.total_movement(shifts) == 1
+
+
+def plain_pooling(field, down, across):
+    (_, rows, columns), side = field.shape, down.shape[1]
+    padded = np.pad(field, [(0, 0), *[(side // 2, side // 2)] * 2])
+    return [
         [np.hypot(*(down[r] @ padded[:, r : r + side, c : c + side] @ across[r])) for c in range(columns)]
         for r in range(rows)
     ]
-    np.testing.assert_allclose(paths.pooled_length(field, down, across), expected, atol=1e-4)
+
+
+@quick
+@given(seeds, st.integers(1, 9), st.integers(1, 60), st.integers(1, 3), st.sampled_from([0.0, 10.0, 25.0]))
+def test_heat_is_the_pooled_velocity_over_the_usual_speed(seed, rows, columns, finer, fps):
+    random = np.random.default_rng(seed)
+    grid = random.normal(size=(rows * finer, columns * finer, 4)).astype(np.float16)
+    grid[..., heat.RATE] = 25
+    law, rarity = random.random(4, np.float32), random.random((8, rows, columns), np.float32)
+    windows = tuple(tuple(random.random((2, rows, side), np.float32)) for side in (1, 7))
+    gains = random.random((2, rows, columns), np.float32)
+
+    dx, dy, trust, _ = np.moveaxis(grid[finer // 2 :: finer, finer // 2 :: finer].astype(float), 2, 0)
+    angle, (row, column) = np.arctan2(dy, dx), np.mgrid[:rows, :columns]
+    usual = np.exp(
+        law[0] + law[1] * (row / rows - 0.5) + law[2] * np.cos(2 * angle) + law[3] * np.sin(2 * angle)
+    )
+    scale = trust.clip(0) * rarity[np.rint(angle * 4 / np.pi).astype(int) % 8, row, column] / usual
+    field = np.array([dx, dy]) * scale * (25 / fps if fps else 1) / finer
+    found = heat.pooled_heats(grid.view(np.uint16), heat.HALVES, fps, law, rarity, windows, gains)
+    np.testing.assert_allclose(
+        found, gains * [plain_pooling(field, *window) for window in windows], atol=1e-4
+    )
 
 
 @settings(max_examples=300, deadline=None, derandomize=True)
