@@ -9,7 +9,7 @@ from typing import Any
 
 from fastcdfg.descriptors.weights import DEVIATION, MEAN, SIDE
 from fastcdfg.errors import InputError
-from fastcdfg.files import StrPath, atomic_path, check_writable, refuse_overwriting
+from fastcdfg.files import StrPath, atomic_path, check_output
 
 MAX_SIDE = 2048
 
@@ -27,8 +27,7 @@ def export_backbone(
         raise InputError(f"{out}: the name of a descriptor must end in .onnx")
     if size is not None and not 1 <= size <= MAX_SIDE:
         raise InputError(f"size must be from 1 to {MAX_SIDE}, not {size}")
-    refuse_overwriting(out, [weights])
-    check_writable(out)
+    check_output(out, [weights])
     try:
         import onnxscript  # noqa: F401
         import torch

@@ -12,7 +12,7 @@ from fastcdfg.descriptors.session import ImageInput, OnnxNetwork
 from fastcdfg.detector.detector import Detector
 from fastcdfg.detector.view import BLANK, View
 from fastcdfg.errors import InputError
-from fastcdfg.files import StrPath, atomic_path, check_writable, refuse_overwriting
+from fastcdfg.files import StrPath, atomic_path, check_output
 from fastcdfg.pipeline import VectorModel
 from fastcdfg.svm import LinearScorer
 from fastcdfg_kernels.pairwise import Centred
@@ -30,8 +30,7 @@ def export_detector(detector: Detector, out: StrPath) -> None:
     model, network = detector.model_, detector.descriptor_
     if not isinstance(network, NetworkDescriptor) or model.scorer.svm is None:
         raise InputError("only a network's detector can be exported: motion keeps state from frame to frame")
-    refuse_overwriting(out, detector.files)
-    check_writable(out)
+    check_output(out, detector.files)
     # ONNX has no operators for the int16 engine, whose features are within 0.2% of these.
     source = network.onnx_file() if network.precision == "int8" else network.fp32_file()
     image = OnnxNetwork(source, "cpu", 1).input

@@ -10,9 +10,10 @@ import numpy as np
 from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath
 from fastcdfg.frames.clip import Clip, ClipPart
-from fastcdfg.frames.find import find_clips, require_distinct_names
+from fastcdfg.frames.find import entry_named, find_clips, require_distinct_names
 from fastcdfg.frames.images import image_files, visible_entries
-from fastcdfg.labels import read_labels, require_both_classes
+from fastcdfg.labels import find_labels, read_labels, require_both_classes
+from fastcdfg.settings import as_list
 
 # Fewer identical frames may be chance, such as a black frame at the start of each recording.
 SHARED_FRAMES = 5
@@ -51,9 +52,7 @@ def open_domains(
     A folder that holds domains, as the UCSD archive does, stands for all of them. `train_frames` says
     where the training part of a single video ends: one number, or one for each domain's name.
     """
-    paths = (
-        [Path(folders)] if isinstance(folders, str | os.PathLike) else [Path(folder) for folder in folders]
-    )
+    paths = [Path(folder) for folder in as_list(folders)]
     if not paths:
         raise InputError("no domain was given")
     domains: dict[str, Domain] = {}
@@ -78,25 +77,13 @@ def open_domains(
     return list(domains.values())
 
 
-def normal_clips(path: Path, fps: float | None = None) -> list[Clip]:
-    """A domain's training clips, which need no labels; for any other path, its clips."""
-    return find_clips((_named(path, "train") if path.is_dir() else None) or path, fps)
-
-
-def _named(folder: Path, name: str) -> Path | None:
-    matches = [entry for entry in visible_entries(folder) if entry.name.lower() == name]
-    if len(matches) > 1:
-        raise InputError(f"{folder}: it holds both {matches[0].name} and {matches[1].name}; keep one")
-    return matches[0] if matches else None
-
-
 def _is_one_video(folder: Path) -> bool:
-    return _named(folder, "gt") is not None and _named(folder, "test") is None
+    return entry_named(folder, "gt") is not None and entry_named(folder, "test") is None
 
 
 def _is_domain(folder: Path) -> bool:
     return folder.is_dir() and bool(
-        _named(folder, "train") or _named(folder, "test") or _is_one_video(folder)
+        entry_named(folder, "train") or entry_named(folder, "test") or _is_one_video(folder)
     )
 
 
@@ -104,16 +91,15 @@ def _domain_folders(path: Path) -> list[Path]:
     if not path.is_dir():
         raise InputError(f"{path}: {'a domain must be a folder' if path.exists() else 'no such folder'}")
     inner = [entry for entry in visible_entries(path) if _is_domain(entry)]
-    is_whole = _named(path, "train") and _named(path, "test")
+    is_whole = entry_named(path, "train") and entry_named(path, "test")
     return [path] if is_whole or not inner else inner
 
 
 def _open_split(name: str, folder: Path, fps: float | None) -> Domain:
-    train, test = _named(folder, "train"), _named(folder, "test")
+    train, test = entry_named(folder, "train"), entry_named(folder, "test")
     if train is None or test is None:
         raise InputError(f"{folder}: not a domain, as it has no {'test' if train else 'train'} folder")
-    label_path = _named(folder, "labels.csv") or _named(test, "labels.csv") or test
-    domain = Domain(name, folder, find_clips(train, fps), find_clips(test, fps), label_path)
+    domain = Domain(name, folder, find_clips(train, fps), find_clips(test, fps), find_labels(folder))
     require_distinct_names(domain.test)
     for clip in domain.train + domain.test:
         if clip.length == 0:
@@ -124,7 +110,7 @@ def _open_split(name: str, folder: Path, fps: float | None) -> Domain:
 def _open_one_video(name: str, folder: Path, fps: float | None, count: int | None) -> Domain:
     """York's layout: one video that begins with normal frames, and masks for all of it or for the rest."""
     clip, *others = find_clips(folder, fps)
-    masks = _named(folder, "gt")
+    masks = entry_named(folder, "gt")
     assert masks is not None
     if others:
         raise InputError(

@@ -7,7 +7,7 @@ import numpy as np
 from fastcdfg.descriptors import needs_onnx, open_descriptor
 from fastcdfg.devices import choose_device
 from fastcdfg.errors import InputError
-from fastcdfg.files import StrPath, check_writable, refuse_overwriting
+from fastcdfg.files import StrPath, check_output
 from fastcdfg.frames import ClipSource, find_clips
 from fastcdfg.store import each_description, write_rows
 from fastcdfg_kernels.arrays import row_blocks, to_host
@@ -31,8 +31,7 @@ def features(
     """
     found = find_clips(clips, fps)
     if out is not None:
-        refuse_overwriting(out, [descriptor, weights, *(file for clip in found for file in clip.files)])
-        check_writable(out)
+        check_output(out, [descriptor, weights, *(file for clip in found for file in clip.files)])
     device = choose_device(device, needs_onnx=needs_onnx(descriptor))
     opened = open_descriptor(descriptor, device=device, precision=precision, threads=threads, weights=weights)
 

@@ -3,8 +3,9 @@
 import errno
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fastcdfg.errors import InputError
@@ -13,29 +14,47 @@ StrPath = str | os.PathLike[str]
 
 
 def check_writable(path: StrPath) -> None:
-    """Make the folder for a file, so that a bad output path fails before the long work and not after it."""
+    """Make the folder for a file, and raise if the file could not be written there."""
     path = Path(path)
     if path.is_dir():
         raise IsADirectoryError(errno.EISDIR, "is a folder, but a file name is needed", str(path))
+    if _is_stream(path):
+        raise InputError(f"{path}: outputs are written whole, so name a file, and not a device or a stream")
     if path.parent.is_file():
         raise NotADirectoryError(errno.ENOTDIR, "is a file, but a folder is needed", str(path.parent))
     path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK):
-        raise PermissionError(errno.EACCES, "the folder cannot be written to", str(path.parent))
+    if not os.access(folder := _target(path).parent, os.W_OK):
+        raise PermissionError(errno.EACCES, "the folder cannot be written to", str(folder))
+
+
+def _is_stream(path: Path) -> bool:
+    """/dev/stdout may lead to a plain file, but one that the shell is holding open."""
+    folder = _target(path.parent)
+    is_descriptor = folder in (Path("/dev"), Path("/dev/fd")) or folder.is_relative_to("/proc")
+    return str(path) == "-" or is_descriptor or (path.exists() and not path.is_file())
+
+
+def _target(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 @contextmanager
 def atomic_path(path: StrPath) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` when the block ends without an error."""
-    path = Path(path)
+    """Yield a scratch path that replaces `path` when the block ends without an error.
+
+    As with a plain write, a link is followed, and a file keeps its permissions.
+    """
     check_writable(path)
+    target = _target(Path(path))
     # The suffix stays last, because writers choose the format by it.
-    scratch = path.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
+    scratch = target.with_name(f".partial-{secrets.token_hex(6)}{Path(path).suffix}")
     try:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        with suppress(OSError):  # There may be no file yet, or no permissions on this kind of disk.
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -50,7 +69,8 @@ def write_text(path: StrPath, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def refuse_overwriting(output: StrPath, inputs: Iterable[StrPath | None]) -> None:
-    """Raise if `output` is one of the files that the job reads."""
+def check_output(output: StrPath, inputs: Iterable[StrPath | None]) -> None:
+    """Raise, before the long work, if `output` cannot be written or is a file that the job reads."""
     if Path(output).exists() and any(p and Path(p).exists() and Path(p).samefile(output) for p in inputs):
         raise InputError(f"{output}: the output would overwrite an input; choose another name")
+    check_writable(output)

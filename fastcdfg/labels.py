@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fastcdfg.errors import InputError
-from fastcdfg.frames.find import VIDEO_SUFFIXES, is_mask_folder
+from fastcdfg.frames.find import VIDEO_SUFFIXES, entry_named, is_mask_folder
 from fastcdfg.frames.images import image_files, natural_key, read_image, visible_entries
 from fastcdfg.label_arrays import ARRAY_SUFFIXES, read_frame_flags
 from fastcdfg.tables import LINE, read_table
@@ -21,10 +21,10 @@ _Event = tuple[str, int, int, int]  # clip, first frame, last frame, line of the
 
 def find_labels(path: Path) -> Path:
     """What `read_labels` needs, given that or the folder of a whole domain."""
-    entries = {entry.name.lower(): entry for entry in visible_entries(path)} if path.is_dir() else {}
-    if "labels.csv" in entries:
-        return entries["labels.csv"]
-    return find_labels(entries["test"]) if "test" in entries and entries["test"].is_dir() else path
+    if not path.is_dir():
+        return path
+    test = entry_named(path, "test")
+    return entry_named(path, "labels.csv") or (find_labels(test) if test and test.is_dir() else path)
 
 
 def read_labels(path: Path, lengths: Mapping[str, int]) -> Labels:

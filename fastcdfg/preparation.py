@@ -11,20 +11,21 @@ from fastcdfg.detector.detector import Detector
 from fastcdfg.estimators import OneClassSVM
 from fastcdfg.files import StrPath
 from fastcdfg.frames import ArrayClip
+from fastcdfg.settings import as_list
 from fastcdfg.synthetic import CAMERAS, scene_frames
 from fastcdfg.tracks.classifier import NaryTreeClassifier
 from fastcdfg.tracks.generator import generate_tracks
 
 
 def prepare(
-    descriptors: Iterable[StrPath] = (), *, precision: str = "auto", weights: StrPath | None = None
+    descriptors: StrPath | Iterable[StrPath] = (), *, precision: str = "auto", weights: StrPath | None = None
 ) -> None:
     """Compile the kernels for this CPU, and make each of the `descriptors` ready to run without a network.
 
     Kernels are compiled by running small jobs, so that they get exactly the types of real ones.
     """
     frames = scene_frames(CAMERAS[0], 24)
-    for name in descriptors:
+    for name in as_list(descriptors):
         list(open_descriptor(name, precision=precision, weights=weights).describe([ArrayClip(frames[:1])]))
     with _quiet():
         Detector(device="cpu").fit(frames).score(frames)

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,11 @@ MAX_COMPONENTS, MAX_ROWS = 4096, 2_000_000
 
 DEFAULT_GAMMA = "default"
 """How tables and the command line write a gamma of None, which is set from the data's variance."""
+
+
+def as_list(value: Any, *single: type) -> list[Any]:
+    """One value or several as a list. Text is one value, and so is anything of the `single` types."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, (str, *single)) else [value]
 
 
 def choice(name: str, value: Any, allowed: Sequence[str]) -> str:

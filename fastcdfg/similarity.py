@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from fastcdfg.descriptors import needs_onnx, open_descriptor
 from fastcdfg.devices import choose_device
-from fastcdfg.domains import normal_clips
 from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath
-from fastcdfg.frames import Clip
+from fastcdfg.frames import Clip, normal_clips
+from fastcdfg.settings import as_list
 from fastcdfg.store import describe_clips
 from fastcdfg.threads import limited_threads
 from fastcdfg_kernels.arrays import Array, array_namespace, to_host
@@ -47,13 +46,12 @@ def rank_sources(
 ) -> pl.DataFrame:
     """The columns rank, source and mmd, nearest first. Each path is a domain, a clip or a folder of clips."""
     if not isinstance(sources, Mapping):
-        paths = [sources] if isinstance(sources, str | os.PathLike) else sources
-        sources = {os.fspath(path): path for path in paths}
+        sources = {os.fspath(path): path for path in as_list(sources)}
     if not sources:
         raise InputError("no source was given")
     own, others = (
-        normal_clips(Path(target), fps),
-        [normal_clips(Path(path), fps) for path in sources.values()],
+        normal_clips(target, fps),
+        [normal_clips(path, fps) for path in sources.values()],
     )
     device = choose_device(device, needs_onnx=needs_onnx(descriptor))
     opened = open_descriptor(descriptor, device=device, precision=precision, threads=threads, weights=weights)

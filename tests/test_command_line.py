@@ -17,6 +17,12 @@ def test_help_imports_nothing_heavy():
     assert "sweep" in done.stdout and "typer" in imported and not imported & HEAVY
 
 
+def test_the_version_and_whole_summaries(command):
+    assert command("--version").stdout == f"fastcdfg {fastcdfg.__version__}\n"
+    for group in [], ["tracks"], ["export"], ["cache"]:
+        assert "..." not in command(*group, "-h").stdout.partition("Commands:")[2]
+
+
 def test_every_public_name_resolves():
     assert all(callable(getattr(fastcdfg, name)) for name in fastcdfg.__all__)
 

@@ -13,6 +13,7 @@ from fastcdfg.cache import cache_entries, prune_cache
 from fastcdfg.descriptors.convert import dead_leaves, write_fp16
 from fastcdfg.descriptors.network import NetworkDescriptor
 from fastcdfg.devices import cupy_obstacle
+from fastcdfg.store import _is_finite
 from tests.samples import noise_frames, relative_error, write_images
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -158,3 +159,10 @@ def test_a_remembered_digest_is_dropped_when_the_file_changes(tmp_path, empty_ca
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert cache.file_digest(path) == hashlib.sha256(b"new").hexdigest()
     assert len(list(empty_cache.glob("digests/*"))) == 2
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf, -np.inf, 65504, -65504, -0.0])
+def test_the_quick_check_of_cached_rows_agrees_with_numpy(dtype, value):
+    rows = np.array([[1, -2], [value, 0]], dtype)
+    assert _is_finite(rows) == np.isfinite(rows).all()

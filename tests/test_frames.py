@@ -1,3 +1,4 @@
+import re
 import struct
 import tracemalloc
 
@@ -7,7 +8,7 @@ import pytest
 from PIL import Image
 
 from fastcdfg import InputError
-from fastcdfg.frames import find_clips
+from fastcdfg.frames import find_clips, normal_clips
 from tests.samples import noise_frames, write_images
 
 
@@ -136,6 +137,46 @@ def test_a_frame_of_another_size(tmp_path):
     Image.new("L", (32, 32)).save(tmp_path / "003.png")
     with pytest.raises(InputError, match=r"frame 3.*aspect ratio"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("bits", [8, 12])
+def test_16_bit_files_with_fewer_bits_in_them_are_not_read_as_black(tmp_path, bits):
+    write_images(tmp_path, noise_frames(2).astype(np.uint16) << bits - 8)
+    with pytest.raises(InputError, match=f"{bits}-bit values"):
+        read(tmp_path)
+
+
+def test_a_16_bit_clip_may_fade_in(tmp_path):
+    frames = np.full((3, 8, 8), [[[0]], [[3]], [[200]]], np.uint16)
+    assert np.array_equal(read(write_images(tmp_path, frames * 257))[0], frames)
+
+
+@pytest.mark.parametrize("stray", ["thumbnail.jpg", "002 (1).png", "002 - Copy.png", "002 copy 2.png"])
+def test_a_stray_image_is_not_taken_for_a_frame(tmp_path, stray):
+    Image.new("L", (32, 24)).save(write_images(tmp_path, noise_frames(3)) / stray)
+    with pytest.raises(InputError, match=re.escape(stray)):
+        find_clips(tmp_path)
+
+
+def test_frames_that_windows_numbered_are_not_copies(tmp_path):
+    assert len(read(write_images(tmp_path, noise_frames(3), "cam 2 ({}).png"))[0]) == 3
+
+
+def test_a_missing_frame_is_named_but_an_even_step_is_not(tmp_path):
+    (write_images(tmp_path / "gap", noise_frames(20)) / "007.png").unlink()
+    [warning] = read(tmp_path / "gap")[1]
+    assert "missing before 008.png" in warning
+    assert not read(write_images(tmp_path / "sampled", noise_frames(20), "{}0.png"))[1]
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [(["Train", "Test"], ["Train"]), (["train"], ["train"]), (["Canoe", "Train"], ["Canoe", "Train"])],
+)
+def test_a_domain_stands_for_its_training_clips(tmp_path, folders, expected):
+    for name in folders:
+        write_images(tmp_path / name, noise_frames(1))
+    assert [clip.name for clip in normal_clips(tmp_path)] == expected
 
 
 def test_a_folder_of_clips_skips_masks_and_other_files(tmp_path):

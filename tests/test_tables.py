@@ -30,6 +30,9 @@ def read(tmp_path, content, kinds=KINDS, **options):
         " Clip , FIRST , Auc \n 007 , 1 , 72.5 \n b , 20 , −0.25 \n",
         "First, my clip list\n,,\nclip,first,auc\n\n007,1,72.5\n,,\n  \nb,20,-0.25\n\n\n",
         "auc,note,clip,first,\n72.5,x,007,1.0,\n-2.5e-1,,b,20.0,\n",
+        "clip first auc\n007 1 72.5\nb 20 -0.25\n",
+        "clip  first    auc\n 007      1   72.5\n   b     20  -0.25 \n",
+        "clip first auc of May\nclip,first,auc\n007,1,72.5\nb,20,-0.25",
         "clip,first,auc\n007,1,72.5,\nb,20,-0.25,,\n",
     ],
 )

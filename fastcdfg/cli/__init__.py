@@ -6,9 +6,11 @@ Commands import the numerical modules inside their bodies, so that `--help` stay
 import logging
 import os
 import sys
+from typing import Annotated
 
 import typer
 
+from fastcdfg import __version__
 from fastcdfg.cli import deploy, detect, features, sweeps, tracks
 from fastcdfg.cli.secrets import SecretFilter
 from fastcdfg.errors import InputError
@@ -17,6 +19,7 @@ app = typer.Typer(
     help="Find anomalies in surveillance video, and measure how well one camera's model serves another.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -29,14 +32,31 @@ app.add_typer(features.cache_app, name="cache")
 app.add_typer(tracks.app, name="tracks")
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"fastcdfg {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     """Run a command. What the user can put right ends in one line on standard error, and status 1."""
     words = [*sys.argv[1:], os.environ.get("FASTCDFG_STREAM", "")]
     if any("://" in word for word in words):
         sys.stderr = SecretFilter(sys.stderr, words)
-    log = logging.getLogger("fastcdfg")
-    log.setLevel(logging.INFO)
-    log.addHandler(logging.StreamHandler())
+    # The kernels only say that they are compiling, which matters to someone who is waiting.
+    for name in ["fastcdfg", "fastcdfg_kernels"] if sys.stderr.isatty() else ["fastcdfg"]:
+        log = logging.getLogger(name)
+        log.setLevel(logging.INFO)
+        log.addHandler(logging.StreamHandler())
     try:
         app(prog_name="fastcdfg")
     except InputError as error:

@@ -40,7 +40,7 @@ def watch(
     ] = None,
     weights: options.Weights = None,
 ) -> None:
-    """Write a JSON line when an event or an outage starts, and when it ends."""
+    """Follow a camera. Write a JSON line when an event or an outage starts, and when it ends."""
     import signal
     import threading
 
@@ -63,7 +63,7 @@ def prepare(
     precision: options.Precision = "auto",
     weights: options.Weights = None,
 ) -> None:
-    """Compile the kernels and fetch weights, so that later runs write nothing and need no network."""
+    """Compile the kernels and fetch weights. Later runs then write nothing, and need no network."""
     from fastcdfg_kernels.compiling import cache_folder
 
     fastcdfg.prepare(descriptor or (), precision=precision, weights=weights)
@@ -86,17 +86,16 @@ def profile(
         bool, Option("--cold", help="Use an empty cache, so that features are computed.")
     ] = False,
 ) -> None:
-    """Show each stage's time, throughput and memory, for a model on some clips or for any other command.
+    """Show each stage's time, throughput and memory. Give a model and some clips, or any other command.
 
     For example: fastcdfg profile sweep DOMAIN... --out DIR
     """
     import tempfile
 
-    from fastcdfg.files import check_writable, refuse_overwriting
+    from fastcdfg.files import check_output
 
     if trace:
-        refuse_overwriting(trace, words)
-        check_writable(trace)
+        check_output(trace, words)
     root: Any = context.find_root().command
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -142,7 +141,7 @@ def _print_profile(summary: dict[str, Any]) -> None:
 
 @app.command()
 def doctor(as_json: _AsJson = False) -> None:
-    """Show what this installation runs on, and the fix for anything that slows it."""
+    """Check this installation. Show what it runs on, and the fix for anything that slows it."""
     facts = fastcdfg.diagnose()
     if as_json:
         typer.echo(json.dumps(facts))
@@ -164,7 +163,7 @@ def detector(
     ] = None,
     weights: options.Weights = None,
 ) -> None:
-    """Write a fitted VGG or ONNX detector as one file that ONNX Runtime runs on its own."""
+    """Write a fitted VGG or ONNX detector as one file. ONNX Runtime runs it on its own."""
     out = out or model.with_suffix(".onnx")
     fastcdfg.export_detector(fastcdfg.Detector.load(model, device="cpu", weights=weights), out)
     typer.echo(f"Wrote {out}")

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import fastcdfg
 from fastcdfg.cli import options
-from fastcdfg.files import check_writable, refuse_overwriting
+from fastcdfg.files import check_output
 
 app = typer.Typer()
 
@@ -64,7 +64,7 @@ def fit(
 ) -> None:
     """Learn one camera from its normal clips."""
     arguments = dict(locals())
-    from fastcdfg.frames import find_clips
+    from fastcdfg.frames import normal_clips
     from fastcdfg.settings import Settings
 
     # Sweeps repeat these options, and here the last of several would silently win.
@@ -81,10 +81,9 @@ def fit(
         threads=threads,
         weights=weights,
     )
-    own, lent = find_clips(clips, fps), find_clips(source, fps) if source else []
+    own, lent = normal_clips(clips, fps), normal_clips(source, fps) if source else []
     frames = [file for clip in own + lent for file in clip.files]
-    refuse_overwriting(out, [*frames, *(exclude or []), *(descriptor or []), weights])
-    check_writable(out)
+    check_output(out, [*frames, *(exclude or []), *(descriptor or []), weights])
     detector.fit(own, lent or None, fps=fps, progress=True).save(out)
     typer.echo(
         f"Wrote {out}: fitted on {detector.model_.frames:,} frames, with alarms above "
@@ -109,7 +108,7 @@ def score(
     fps: options.Fps = None,
     weights: options.Weights = None,
 ) -> None:
-    """Score every frame of some clips, and merge the alarms into events."""
+    """Score every frame of some clips, and find the events."""
     detector = fastcdfg.Detector.load(
         model, device=device, precision=precision, threads=threads, weights=weights
     )

@@ -54,7 +54,7 @@ def backbone(
     ] = None,
     size: Annotated[int | None, Option(metavar="N", help="The input's side.  [default: the model's]")] = None,
 ) -> None:
-    """Export a torchvision model, less its last layer, as a descriptor. Needs the export extra."""
+    """Export a torchvision model as a descriptor. It loses its last layer. Needs the export extra."""
     fastcdfg.export_backbone(model, out, weights=weights, size=size)
     typer.echo(f"Wrote {out}")
 

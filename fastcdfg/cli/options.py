@@ -1,9 +1,18 @@
 """Options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+
+def _limit_polars(threads: int | None) -> int | None:
+    """Polars sizes its pool when it is imported, and cannot be limited after that."""
+    if threads is not None and 0 < threads < (os.cpu_count() or 1):
+        os.environ["POLARS_MAX_THREADS"] = str(threads)
+    return threads
+
 
 _DEVICE = Option(metavar="auto|cpu|cuda", help="Where to compute; auto says which it took.")
 _PRECISION = Option(
@@ -14,7 +23,9 @@ Device = Annotated[str, _DEVICE]
 OptionalDevice = Annotated[str | None, _DEVICE]
 Precision = Annotated[str, _PRECISION]
 OptionalPrecision = Annotated[str | None, _PRECISION]
-Threads = Annotated[int | None, Option(metavar="N", help="CPU threads.  [default: every core]")]
+Threads = Annotated[
+    int | None, Option(metavar="N", callback=_limit_polars, help="CPU threads.  [default: every core]")
+]
 Fps = Annotated[float | None, Option(metavar="N", help="The frame rate of image folders.")]
 Weights = Annotated[
     Path | None, Option(metavar="FILE", help="VGG weights: safetensors, with timm's or torchvision's keys.")

@@ -132,7 +132,7 @@ def sources(
     fps: options.Fps = None,
     weights: options.Weights = None,
 ) -> None:
-    """Rank sources for a camera with no labels, by how alike their normal frames look."""
+    """Rank sources for a camera that has no labels. The most alike in their normal frames come first."""
     from fastcdfg.cli.terminal import print_table
 
     ranked = fastcdfg.rank_sources(

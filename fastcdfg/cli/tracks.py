@@ -10,7 +10,7 @@ import typer
 
 from fastcdfg.cli.options import Threads
 from fastcdfg.errors import InputError
-from fastcdfg.files import refuse_overwriting, write_text
+from fastcdfg.files import check_output, write_text
 
 if TYPE_CHECKING:
     import polars as pl
@@ -81,7 +81,7 @@ def fit(
     """Learn a scene. Tracks that enter a zone, or that an alarm column flags, are abnormal."""
     from fastcdfg.tracks.classifier import NaryTreeClassifier
 
-    refuse_overwriting(out, [tracks, *(zones or [])])
+    check_output(out, [tracks, *(zones or [])])
     classifier = NaryTreeClassifier(
         slice_frames=slice_frames,
         paper=paper,
@@ -111,7 +111,7 @@ def classify(
     from fastcdfg.tables import write_csv
     from fastcdfg.tracks.model import VERDICTS
 
-    refuse_overwriting(out, [model, tracks])
+    check_output(out, [model, tracks])
     verdicts = _load(model, threads).explain(tracks)
     write_csv(verdicts, out)
     counts = ", ".join(f"{(verdicts['verdict'] == verdict).sum():,} {verdict}" for verdict in VERDICTS)
@@ -140,7 +140,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     threads: Threads = None,
 ) -> None:
-    """Fit on two thirds of the tracks, and measure warnings and false alarms on the rest."""
+    """Measure warnings and false alarms. Fit on two thirds of the tracks, and test on the rest."""
     from fastcdfg.tracks.classifier import NaryTreeClassifier
     from fastcdfg.tracks.marks import read_ids
 
@@ -172,18 +172,25 @@ def evaluate(
 @app.command()
 def watch(
     model: ModelPath,
+    rows: Annotated[
+        typer.FileBinaryRead,
+        typer.Argument(
+            metavar="[ROWS]", help="CSV or MOTChallenge text.  [default: standard input]", show_default=False
+        ),
+    ] = "-",  # type: ignore[assignment]
     forget: Annotated[
         int | None, typer.Option(metavar="FRAMES", help="End a track that has had no row for this long.")
     ] = None,
 ) -> None:
-    """Read CSV or MOTChallenge rows from standard input, and write a JSON line when a verdict changes."""
+    """Judge rows as they arrive. Write a JSON line when a verdict changes."""
     if sys.platform == "linux":
         import fcntl
 
         # Rows that pile up in a pipe are taken in one batch, and its usual 64 kB make for slow, small ones.
         with suppress(OSError):
-            fcntl.fcntl(sys.stdin, fcntl.F_SETPIPE_SZ, 1 << 20)
-    for events in _load(model).stream(forget_after=forget).follow(sys.stdin.buffer, "standard input"):
+            fcntl.fcntl(rows, fcntl.F_SETPIPE_SZ, 1 << 20)
+    source = "standard input" if rows is sys.stdin.buffer else rows.name
+    for events in _load(model).stream(forget_after=forget).follow(rows, source):
         if events:
             typer.echo("\n".join(map(json.dumps, events)))
 
@@ -218,13 +225,14 @@ def review(
         Path | None, typer.Option(help="A CSV file of id,verdict, in place of the questions.")
     ] = None,
 ) -> None:
-    """Mark unusual tracks as normal or abnormal, and write a model that has learned from that."""
+    """Mark unusual tracks as normal or abnormal. Write a model that has learned from that."""
     from fastcdfg.tracks.marks import read_marks
     from fastcdfg.tracks.reading import read_tracks
 
-    refuse_overwriting(out, [model, tracks, marks])
+    check_output(out, [model, tracks, marks])
     classifier = _load(model)
-    found, known = read_tracks(tracks, anchor=classifier.anchor), classifier.model_.tree.tracks[0]
+    found = read_tracks(tracks, anchor=classifier.anchor, alarms=False)
+    known = classifier.model_.tree.tracks[0]
     given = read_marks(marks) if marks else _ask(classifier.explain(found).filter(verdict="unusual"))
     classifier.review(found, given).save(out)
     typer.echo(f"Learned from {classifier.model_.tree.tracks[0] - known:,} marked tracks. Wrote {out}")
@@ -238,8 +246,8 @@ def report(
     background: Annotated[Path | None, typer.Option(help="A picture of the scene, to draw over.")] = None,
     threads: Threads = None,
 ) -> None:
-    """Write a page with the tracks, the zones, each layer's clusters, the most used paths and occupancy."""
-    refuse_overwriting(out, [model, tracks, background])
+    """Write a page about a scene: tracks, zones, clusters, paths."""
+    check_output(out, [model])
     _load(model, threads).report(tracks, out, background=background)
     typer.echo(f"Wrote {out}")
 
@@ -259,12 +267,12 @@ def generate(
     perimeter_noise: RelativeNoise = 0.05,
     seed: Seed = 0,
 ) -> None:
-    """Make tracks as the paper did: paths, Gaussian noise and a restricted area."""
+    """Make tracks as the paper did. It has paths, Gaussian noise and a restricted area."""
     from fastcdfg.tables import write_csv
     from fastcdfg.tracks.generator import generate_tracks
 
     for path in filter(None, [out, zone_out]):
-        refuse_overwriting(path, [scene])
+        check_output(path, [scene])
     if zone_out and zone_out.resolve() == out.resolve():
         raise InputError(f"{out}: --out and --zone-out need different names")
     rows, zones = generate_tracks(

@@ -18,7 +18,7 @@ from fastcdfg.detector.stream import FrameScore, Stream
 from fastcdfg.detector.view import PreparedClip, view_of
 from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath
-from fastcdfg.frames import Clip, ClipSource, find_clips
+from fastcdfg.frames import Clip, ClipSource, find_clips, normal_clips
 from fastcdfg.settings import positive
 from fastcdfg.store import report_warnings
 from fastcdfg.threads import limited_threads
@@ -135,12 +135,13 @@ class Detector:
     ) -> Self:
         """Fit on this camera's normal clips and, if given, on those of another camera.
 
-        Clips are paths or arrays of frames. `fps` is the rate of those that state none.
+        Clips are paths or arrays of frames, and a domain stands for its training clips.
+        `fps` is the rate of those that state none.
         """
         from fastcdfg.detector.training import describe_sample, fit_scorer
 
         recipe, for_motion = self._recipe, self._recipe.descriptor == "motion"
-        own, lent = find_clips(clips, fps), None if source is None else find_clips(source, fps)
+        own, lent = normal_clips(clips, fps), None if source is None else normal_clips(source, fps)
         report_unused_rate(own + (lent or []), fps)
         view = view_of(own, self._exclude, for_motion=for_motion)
         lent_view = view_of(lent, None, for_motion=for_motion) if lent else None

@@ -1,30 +1,38 @@
 """Measuring a table of scores against labels, and heat maps against pixel masks."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
-import polars as pl
 
+from fastcdfg.detector.score_table import read_scores, score_table
 from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath
 from fastcdfg.label_arrays import read_array
 from fastcdfg.labels import find_labels, mask_files, read_labels, read_mask, require_both_classes
 from fastcdfg.metrics import Roc, auc, roc
-from fastcdfg.tables import LINE, read_table
+from fastcdfg.settings import as_list
 
-_ALARMS = {"1": True, "true": True, "1.0": True, "0": False, "false": False, "0.0": False}
+if TYPE_CHECKING:
+    from fastcdfg.detector.detector import ClipScores
+
 _COVERED = 0.4  # of a mask, for the frame to count as found
 _LEVELS = 1 << 15  # the half floats from zero up, whose bits sort as they do
 
 
-def evaluate(scores: StrPath, labels: StrPath, *, heat: StrPath | None = None) -> dict[str, float | int]:
+def evaluate(
+    scores: "StrPath | ClipScores | Iterable[ClipScores]", labels: StrPath, *, heat: StrPath | None = None
+) -> dict[str, float | int]:
     """Frame counts, and measures in percent over all frames together.
 
+    `scores` is a CSV file, or what `Detector.score` or `score_clips` returned.
     With an `alarm` column, also the share of normal and of anomalous frames that raised one. With
     `heat`, the folder of heat maps that scoring wrote, also the pixel-level measures against masks.
     """
-    table = _read_scores(scores)
+    table = read_scores(scores) if isinstance(scores, str | os.PathLike) else score_table(as_list(scores))
     lengths = dict(table.group_by("clip", maintain_order=True).len().iter_rows())
     path = find_labels(Path(labels))
     by_clip = read_labels(path, lengths)
@@ -38,33 +46,12 @@ def evaluate(scores: StrPath, labels: StrPath, *, heat: StrPath | None = None) -
         "anomalous_frames": int(truth.sum()),
     }
     if "alarm" in table.columns:
-        alarms = table["alarm"].to_numpy()
+        alarms = table["alarm"].to_numpy().astype(bool)
         measures["false_alarm_rate"] = 100 * float(alarms[~truth].mean())
         measures["detection_rate"] = 100 * float(alarms[truth].mean())
     if heat is not None:
         measures |= _pixel_measures(Path(heat), path if path.is_dir() else path.parent, lengths)
     return measures
-
-
-def _read_scores(path: StrPath) -> pl.DataFrame:
-    """The rows in order of clip and frame, with every frame of each clip there once."""
-    table = read_table(path, {"clip": str, "frame": int, "score": float, "alarm": str}, optional=["alarm"])
-    if table.is_empty():
-        raise InputError(f"{path}: the table has no rows")
-    if "alarm" in table.columns:
-        alarms = table["alarm"].str.to_lowercase().replace_strict(_ALARMS, default=None)
-        if alarms.has_nulls():
-            line, cell = table.filter(alarms.is_null()).select(LINE, "alarm").row(0)
-            raise InputError(f"{path}, line {line}: alarm {cell[:40]!r} is neither 0 nor 1")
-        table = table.with_columns(alarms)
-    table = table.sort("clip", "frame", LINE).with_columns(place=pl.int_range(1, pl.len() + 1).over("clip"))
-    if (astray := table.filter(pl.col("frame") != pl.col("place"))).height:
-        clip, frame, place, line = astray.select("clip", "frame", "place", LINE).row(0)
-        if frame > place:
-            raise InputError(f"{path}: clip {clip} has no row for frame {place}")
-        cause = "is there twice" if frame > 0 else "is below 1, where frames count from"
-        raise InputError(f"{path}, line {line}: frame {frame} of clip {clip} {cause}")
-    return table
 
 
 def _pixel_measures(heat: Path, labels: Path, lengths: dict[str, int]) -> dict[str, float]:

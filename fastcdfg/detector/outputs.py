@@ -12,10 +12,11 @@ import polars as pl
 
 from fastcdfg.detector.detector import Clips, ClipScores, Detector, report_unused_rate
 from fastcdfg.detector.events import Box
+from fastcdfg.detector.score_table import score_table
 from fastcdfg.detector.stream import ASSUMED_FPS, FrameScore
 from fastcdfg.detector.view import first_frame
 from fastcdfg.errors import InputError
-from fastcdfg.files import StrPath, atomic_path, check_writable, refuse_overwriting
+from fastcdfg.files import StrPath, atomic_path, check_output
 from fastcdfg.frames import Clip, find_clips
 from fastcdfg.frames.find import require_distinct_names
 from fastcdfg.progress import Advance, progress_bar
@@ -76,7 +77,7 @@ def score_clips(
         if report is not None:
             page.write(report, found, scores)
     if out is not None:
-        write_csv(pl.concat(map(_score_table, scores)), out)
+        write_csv(score_table(scores), out)
     if events is not None:
         write_csv(_event_table(scores), events)
     return scores
@@ -88,8 +89,7 @@ def _check_outputs(outputs: list[StrPath | None], inputs: list[Path]) -> None:
         if output.resolve() in seen:
             raise InputError(f"{output}: two outputs have this name")
         seen.add(output.resolve())
-        refuse_overwriting(output, inputs)
-        check_writable(output)
+        check_output(output, inputs)
 
 
 def _shown(
@@ -117,15 +117,6 @@ def _saving_heat(results: Iterator[FrameScore], path: Path) -> list[FrameScore]:
 
     write_rows(path, batches())
     return kept
-
-
-def _score_table(scores: ClipScores) -> pl.DataFrame:
-    columns = {
-        "frame": np.arange(1, len(scores) + 1),
-        "score": scores.score,
-        "alarm": scores.alarm.astype(np.int8),
-    }
-    return pl.DataFrame(columns).select(pl.lit(scores.name).alias("clip"), pl.all())
 
 
 def _event_table(scores: list[ClipScores]) -> pl.DataFrame:

@@ -1,10 +1,8 @@
 """From what a user names to the clips in it."""
 
-import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,50 +10,21 @@ from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath
 from fastcdfg.frames.clip import ArrayClip, Clip
 from fastcdfg.frames.images import IMAGE_SUFFIXES, ImageClip, image_files, visible_entries
+from fastcdfg.settings import as_list, positive
 
-VIDEO_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in [
-        "264",
-        "265",
-        "3gp",
-        "asf",
-        "avi",
-        "dav",
-        "flv",
-        "h264",
-        "h265",
-        "hevc",
-        "m2ts",
-        "m4v",
-        "mjpeg",
-        "mjpg",
-        "mkv",
-        "mov",
-        "mp4",
-        "mpeg",
-        "mpg",
-        "mts",
-        "mxf",
-        "ogv",
-        "ts",
-        "vob",
-        "webm",
-        "wmv",
-        "y4m",
-    ]
+_VIDEO_FORMATS = (
+    "264 265 3gp asf avi dav flv h264 h265 hevc m2ts m4v mjpeg mjpg mkv mov mp4 mpeg mpg mts mxf ogv ts vob "
+    "webm wmv y4m"
 )
+VIDEO_SUFFIXES = frozenset(f".{name}" for name in _VIDEO_FORMATS.split())
 
 ClipSource = StrPath | np.ndarray | Clip
 
 
 def find_clips(sources: ClipSource | Iterable[ClipSource], fps: float | None = None) -> list[Clip]:
     """The clips in paths, folders of clips and arrays of frames. `fps` serves those that have no rate."""
-    if fps is not None and not 0 < fps < math.inf:
-        raise InputError(f"fps must be a positive number, not {fps}")
-    listed: list[Any] = (
-        [sources] if isinstance(sources, str | os.PathLike | np.ndarray | Clip) else list(sources)
-    )
+    fps = None if fps is None else positive("fps", fps)
+    listed = as_list(sources, np.ndarray)
     if not listed:
         raise InputError("no clip was given")
     if all(isinstance(source, np.ndarray) and _is_one_frame(source) for source in listed):
@@ -71,6 +40,30 @@ def find_clips(sources: ClipSource | Iterable[ClipSource], fps: float | None = N
         else:
             clips += _clips_at(Path(source), fps)
     return clips
+
+
+def normal_clips(sources: ClipSource | Iterable[ClipSource], fps: float | None = None) -> list[Clip]:
+    """As `find_clips`, but a domain stands for its training clips alone."""
+    return find_clips(map(_training_part, as_list(sources, np.ndarray)), fps)
+
+
+def _training_part(source: ClipSource) -> ClipSource:
+    if not isinstance(source, str | os.PathLike) or not (folder := Path(source)).is_dir():
+        return source
+    train = entry_named(folder, "train")
+    clips = [
+        entry for entry in visible_entries(folder) if entry.suffix.lower() in VIDEO_SUFFIXES or entry.is_dir()
+    ]
+    # Among other clips, and with no test beside it, that is just a clip's name.
+    return train if train and (entry_named(folder, "test") or clips == [train]) else source
+
+
+def entry_named(folder: Path, name: str) -> Path | None:
+    """In any letter case."""
+    matches = [entry for entry in visible_entries(folder) if entry.name.lower() == name]
+    if len(matches) > 1:
+        raise InputError(f"{folder}: it holds both {matches[0].name} and {matches[1].name}; keep one")
+    return matches[0] if matches else None
 
 
 def require_distinct_names(clips: Iterable[Clip]) -> None:
@@ -104,9 +97,11 @@ def _clips_at(path: Path, fps: float | None) -> list[Clip]:
     if not videos and not any(inner.values()):
         if not images:
             hint = (
-                f"; its subfolders ({', '.join(p.name for p in list(inner)[:3])}) hold none" if inner else ""
+                f"; name one of its subfolders ({', '.join(p.name for p in list(inner)[:3])})"
+                if inner
+                else ""
             )
-            raise InputError(f"{path}: the folder holds no images or video files{hint}")
+            raise InputError(f"{path}: the folder holds no images or video files, and no clips{hint}")
         return [ImageClip(path, images, fps)]
     # A preview or two may lie among clips, but a run of images could be the clip that was meant.
     if len(images) > len(videos) + len(inner):

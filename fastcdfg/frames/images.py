@@ -15,6 +15,8 @@ IMAGE_SUFFIXES = frozenset(
     [".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"]
 )
 _FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "PPM", "WEBP"]
+_LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
+_COPY = re.compile(r"(.*\d)(?: \(\d+\)|[ -]+\(?copy\b.*)", re.IGNORECASE)
 
 
 def natural_key(name: str) -> list[str | int]:
@@ -66,9 +68,7 @@ class ImageClip(Clip):
 
     def __init__(self, folder: Path, files: list[Path], fps: float | None) -> None:
         super().__init__(folder.name or folder.resolve().name, folder, fps)
-        if len({file.stem for file in files}) < len(files):
-            twin = next(a for a, b in pairwise(files) if a.stem == b.stem)
-            raise InputError(f"{folder}: frame {twin.stem} is there in two formats; keep one")
+        _refuse_strays(folder, files)
         self.files = files
 
     @property
@@ -76,9 +76,44 @@ class ImageClip(Clip):
         return len(self.files)
 
     def _decode(self) -> Iterator[np.ndarray | Damage]:
+        self.warnings += _gaps(self.files)
+        highest = None  # of the 16-bit values
         for file in self.files:
             image = read_image(file)
-            if image is None:
-                yield Damage(file.name)
-            else:
-                yield to_grey((image >> 8).astype(np.uint8) if image.dtype == np.uint16 else image)
+            if image is not None and image.dtype == np.uint16:
+                highest, image = max(highest or 0, int(image.max())), (image >> 8).astype(np.uint8)
+            yield Damage(file.name) if image is None else to_grey(image)
+        if highest and highest < 1 << 12:
+            raise InputError(
+                f"{self}: its 16-bit pixels reach only {highest} of 65535, so the picture is all but black; "
+                f"if they hold {max(8, highest.bit_length())}-bit values, scale them to the full range"
+            )
+
+
+def _refuse_strays(folder: Path, files: list[Path]) -> None:
+    """An image that is not a frame would shift the labels of those after it, or look like an event."""
+    stems = {file.stem for file in files}
+    if len(stems) < len(files):
+        twin = next(a for a, b in pairwise(files) if a.stem == b.stem)
+        raise InputError(f"{folder}: frame {twin.stem} is there in two formats; keep one")
+    for file in files:
+        if (copy := _COPY.fullmatch(file.stem)) and copy[1] in stems:
+            raise InputError(f"{file}: this looks like a second copy of frame {copy[1]}; move it elsewhere")
+    unnumbered = [file for file in files if not _LAST_NUMBER.search(file.stem)]
+    if 0 < len(unnumbered) < len(files) / 2:
+        raise InputError(
+            f"{unnumbered[0]}: unlike the frames, it has no number; number it, or move it elsewhere"
+        )
+
+
+def _gaps(files: list[Path]) -> list[str]:
+    """Warnings for the few numbers that are missing from frames that otherwise count by one."""
+    numbers = [int(found[0]) if (found := _LAST_NUMBER.search(file.stem)) else 0 for file in files]
+    steps = [after - before for before, after in pairwise(numbers)]
+    if steps.count(1) < 0.9 * len(steps):
+        return []
+    return [
+        f"a frame is missing before {file.name}; frames count by their place, so later labels may not fit"
+        for file, step in zip(files[1:], steps, strict=True)
+        if step > 1
+    ]

@@ -3,7 +3,7 @@
 import math
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from itertools import product
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 from fastcdfg.errors import InputError
 from fastcdfg.files import StrPath
-from fastcdfg.settings import TRANSFERS, Settings
+from fastcdfg.settings import TRANSFERS, Settings, as_list
 
 MAX_CELLS = 100_000
 SETTING_NAMES = tuple(field.name for field in fields(Settings))
@@ -78,8 +78,7 @@ def check_size(cells: int) -> None:
 
 
 def _listed(name: str, value: Any) -> list[Any]:
-    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    if not values:
+    if not (values := as_list(value)):
         raise InputError(f"{name} needs at least one value")
     return values
 

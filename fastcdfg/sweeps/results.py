@@ -59,15 +59,9 @@ class SweepResults:
 
 
 def _type_name(dtype: pl.DataType) -> str:
-    return (
-        "float"
-        if dtype.is_float()
-        else "int"
-        if dtype.is_integer()
-        else "bool"
-        if dtype == pl.Boolean
-        else "str"
-    )
+    if dtype.is_numeric():
+        return "float" if dtype.is_float() else "int"
+    return "bool" if dtype == pl.Boolean else "str"
 
 
 def load_results(folder: StrPath) -> SweepResults:

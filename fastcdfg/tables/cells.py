@@ -1,6 +1,7 @@
 """From a table's rows of text to typed columns."""
 
 import io
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import polars as pl
@@ -51,6 +52,8 @@ class CellParser:
         return table
 
     def _parse(self, block: bytes) -> pl.DataFrame:
+        if self._layout.separator == " " and (b"  " in block or b"\n " in block or block.startswith(b" ")):
+            block = re.sub(rb"(?m)^ +|(?<= ) +", b"", block)
         table = self._parse_clean(block)
         if table is None:
             table = self._parse_untidy(block)

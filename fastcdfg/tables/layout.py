@@ -12,8 +12,6 @@ HEADER_SEARCH_LINES = 50
 HEADER_SEARCH_BYTES = 1 << 18
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
-_SEPARATORS = ",;\t|"
-
 
 def column_name(cell: str) -> str:
     """A header cell's canonical form: ` SVM kernel` and `svm-kernel` are both `svm_kernel`."""
@@ -46,13 +44,19 @@ def find_layout(source: str, head: bytes, known: Collection[str]) -> Layout | No
     """Find the header among the first lines: the line that holds most of the `known` names.
 
     A table that opens with a row of numbers has no header. None if there is neither.
+    Spaces separate cells only if nothing else does, as titles and names hold them too.
     """
+    return _search(source, head, known, ",;\t|") or _search(source, head, known, " ")
+
+
+def _search(source: str, head: bytes, known: Collection[str], separators: str) -> Layout | None:
     best, most, offset = None, 0, 0
     lines = head[:HEADER_SEARCH_BYTES].splitlines(keepends=True)[:HEADER_SEARCH_LINES]
     for number, raw in enumerate(lines, 1):
         try:
-            line = raw.decode("utf-8-sig").rstrip("\r\n")
-            splits = [(s, next(csv.reader([line], delimiter=s, skipinitialspace=True))) for s in _SEPARATORS]
+            # NumPy writes its header as a comment.
+            line = raw.decode("utf-8-sig").rstrip("\r\n").removeprefix("# ")
+            splits = [(s, next(csv.reader([line], delimiter=s, skipinitialspace=True))) for s in separators]
         except (UnicodeDecodeError, csv.Error) as error:
             if best:
                 break

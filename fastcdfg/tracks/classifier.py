@@ -1,6 +1,7 @@
 """The Python interface to N-ary trees."""
 
 import logging
+import os
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, Self
@@ -9,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from fastcdfg.errors import InputError
-from fastcdfg.files import StrPath
+from fastcdfg.files import StrPath, check_output
 from fastcdfg.threads import limited_threads
 from fastcdfg.tracks import storage
 from fastcdfg.tracks.columns import MAX_MAGNITUDE
@@ -53,7 +54,7 @@ class NaryTreeClassifier:
         self.slice_frames = slice_frames
         self.paper = paper
         self.false_alarms = false_alarms
-        self.anchor = anchor
+        self.anchor = "centre" if anchor == "center" else anchor
         self.seed = seed
         self.threads = threads
         self._model: Model | None = None
@@ -170,6 +171,7 @@ class NaryTreeClassifier:
         """Write one HTML page: tracks, zones, each layer's clusters, the most used paths and occupancy."""
         from fastcdfg.tracks.report import write_report
 
+        check_output(out, [tracks if isinstance(tracks, str | os.PathLike) else None, background])
         found = self._read(tracks, alarms=False)
         write_report(out, self.model_, found, self.classify(found), background)
 

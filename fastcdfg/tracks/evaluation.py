@@ -8,6 +8,7 @@ import polars as pl
 
 from fastcdfg.errors import InputError
 from fastcdfg.metrics import auc
+from fastcdfg.settings import as_list
 from fastcdfg.tracks.model import Model
 from fastcdfg.tracks.trackset import Tracks
 from fastcdfg.tracks.training import find_violators
@@ -30,7 +31,7 @@ def _share(flags: np.ndarray) -> float | None:
 
 
 def _listed(tracks: Tracks, ids: Iterable[Any] | None) -> np.ndarray:
-    wanted = set() if ids is None else set(map(str, ids))
+    wanted = set() if ids is None else set(map(str, as_list(ids)))
     names = tracks.ids.cast(pl.String).to_list()
     if unknown := sorted(wanted.difference(names)):
         raise InputError(f"{tracks.source}: there is no track {unknown[0]!r}, which is listed as unusual")
@@ -94,7 +95,7 @@ def evaluate_split(
     """Test on one third of the ids and on the `unusual` ones; fit on the others that are long enough."""
     if fold not in (0, 1, 2):
         raise InputError(f"the fold must be 0, 1 or 2, not {fold!r}")
-    unusual = None if unusual is None else list(unusual)
+    unusual = None if unusual is None else as_list(unusual)
     test = in_fold(tracks, fold) | _listed(tracks, unusual)
     train = ~test & long_enough(tracks, zone)
     if not test.any() or not train.any():
@@ -108,5 +109,5 @@ def evaluate_split(
 def evaluate(model: Model, tracks: Tracks, unusual: Iterable[Any] | None) -> Figures:
     if unusual is None:
         return early_warning(model, tracks)
-    unusual = list(unusual)
+    unusual = as_list(unusual)
     return early_warning(model, tracks, unusual) | unusual_tracks(model, tracks, unusual)

@@ -57,6 +57,12 @@ def _rows_in_file(path: StrPath, anchor: str, set_aside: Counter[str], *, alarms
 
 
 def _named_columns(data: Any) -> dict[str, Any]:
+    if isinstance(data, list | tuple) and not data:
+        return {name: [] for name in _EXPECTED.split(",")}
+    if isinstance(data, list | tuple) and isinstance(data[0], Mapping):
+        data = {name: [row.get(name) for row in data] for name in data[0]}
+    if isinstance(data, pl.LazyFrame):
+        data = data.collect()
     if isinstance(data, Mapping) or hasattr(data, "columns"):
         names = data if isinstance(data, Mapping) else data.columns
         return {column_name(str(name)): data[name] for name in names}

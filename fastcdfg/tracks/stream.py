@@ -78,6 +78,8 @@ class TrackStream:
         return self._judge()
 
     def _take(self, rows: pl.DataFrame, source: str) -> list[Event]:
+        if rows.is_empty():
+            return []
         slicer, ids, known = self._model.slicer, rows["id"], len(self)
         slicer.require_columns(rows, source)
         samples = slicer.samples(rows)
@@ -89,7 +91,7 @@ class TrackStream:
             samples.frames.copy(),
             in_zone,
             slicer.slice_frames,
-            min(self.forget_after, 2 * MAX_MAGNITUDE),
+            int(min(self.forget_after, 2 * MAX_MAGNITUDE)),
             self._swept_at,
         )
         if len(tracks) - tracks["has_ended"].sum() > MAX_LIVE_TRACKS:

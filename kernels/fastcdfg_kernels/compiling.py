@@ -6,6 +6,7 @@ It leaves Numba's settings, and other packages' kernels, alone.
 """
 
 import hashlib
+import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -50,6 +51,11 @@ def _sources_digest() -> bytes:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.glob("*.py")))).digest()
 
 
+@cache
+def _announce_compiling() -> None:
+    logging.getLogger(_PACKAGE.name).info("compiling for this processor; later runs start sooner")
+
+
 class _Locator(caching.InTreeCacheLocator):
     def get_cache_path(self) -> str:
         return str(cache_folder())
@@ -71,7 +77,10 @@ class _Cache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(OSError):
-            return super().load_overload(signature, context)
+            if compiled := super().load_overload(signature, context):
+                return compiled
+        _announce_compiling()
+        return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):

@@ -203,6 +203,21 @@ def test_a_track_is_the_same_when_text_ids_join_the_stream(fitted):
     assert {(event["id"], event["verdict"]) for event in events} == {(7, "abnormal"), ("car", "normal")}
 
 
+def test_a_frame_with_no_object_changes_nothing(street):
+    stream = NaryTreeClassifier().fit(street[0].head(3000)).stream()
+    assert stream.push([]) == stream.push(np.empty((0, 4))) == stream.close() == []
+
+
+def test_one_listed_id_is_not_read_as_its_digits(fitted, unseen):
+    assert fitted.evaluate(unseen, unusual="12")["anomalies"] == 1
+
+
+def test_a_report_does_not_overwrite_its_tracks(fitted, unseen, tmp_path):
+    unseen.write_csv(tmp_path / "t.csv")
+    with pytest.raises(InputError, match="overwrite"):
+        fitted.report(tmp_path / "t.csv", tmp_path / "t.csv")
+
+
 def test_text_is_read_however_it_arrives(fitted, unseen):
     class Trickle(io.BytesIO):
         def read1(self, size):

@@ -40,6 +40,7 @@ def test_generate_fit_classify_watch_and_evaluate(folder):
     assert verdicts.filter(verdict="abnormal").height == 12
     events = map(json.loads, run("watch m", (folder / "t.csv").read_text()).splitlines())
     assert {event["id"]: event["verdict"] for event in events} == dict(verdicts["id", "verdict"].rows())
+    assert run("watch m t.csv") == run("watch m", (folder / "t.csv").read_text())
     figures = json.loads(run("evaluate t.csv --zone z.json --fps 10 --json"))
     assert (figures["tracks"], figures["warned"]) == (20, 1)
     assert figures["median_lead_seconds"] == figures["median_lead_frames"] / 10

@@ -58,6 +58,11 @@ def test_boxes(tmp_path, header, row):
     assert read_tracks(path, anchor="bottom").y.tolist() == [26, 26, 6]
 
 
+def test_a_file_from_numpy(tmp_path):
+    np.savetxt(tmp_path / "t.txt", POINTS, header="frame id x y")
+    assert points(read_tracks(tmp_path / "t.txt")) == POINTS
+
+
 def test_frames_mappings_and_arrays():
     names, array = ["frame", "id", "x", "y"], np.array(POINTS)
     table = pl.DataFrame(POINTS, names, orient="row")
@@ -68,6 +73,8 @@ def test_frames_mappings_and_arrays():
         table.cast(pl.UInt8),
         pd.DataFrame(POINTS, columns=names),
         table.to_dict(),
+        table.to_dicts(),
+        table.lazy(),
     ):
         assert points(read_tracks(data)) == POINTS
     named = pd.DataFrame({"Frame": [0, 1, 2], "id": ["b", None, "007"], "x": 1, "y": 2})
