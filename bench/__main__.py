@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import backbone, commands, core, deploy, detector, growth, paper, sweeps, tracks
+from bench import backbone, commands, core, deploy, detector, growth, paper, reading, sweeps, tracks
 from bench.output import describe_machine, markdown, write_record
 from bench.record import Section
 from bench.small_network import write_network
@@ -29,6 +29,7 @@ PARTS = (
     "watch",
     "soak",
     "tracks",
+    "reading",
 )
 
 
@@ -79,6 +80,7 @@ def _run(options: argparse.Namespace, scratch: Path) -> None:
         "watch": lambda: deploy.run(scratch, quick),
         "soak": lambda: deploy.long_run(scratch, quick),
         "tracks": lambda: tracks.run(data, quick),
+        "reading": lambda: reading.run(scratch, quick),
     }
     machine, sections = describe_machine(), []
     for name in options.only or PARTS:

@@ -2,10 +2,9 @@
 
 import os
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -27,6 +26,15 @@ def _tree() -> NaryTreeClassifier:
     return NaryTreeClassifier.load("tree.model")
 
 
+def _fit_tree() -> None:
+    NaryTreeClassifier().fit("t.csv", zones="z.json").save("tree.model")
+
+
+def _watch_tracks() -> None:
+    with Path("t.csv").open("rb") as rows:
+        list(_tree().stream().follow(rows, "t.csv"))
+
+
 CALLS: dict[str, Callable[[], object]] = {
     "features plaza/test --descriptor motion --out f.npy": lambda: fastcdfg.features(
         "plaza/test", "motion", out="f.npy"
@@ -43,42 +51,39 @@ CALLS: dict[str, Callable[[], object]] = {
     "sources plaza plaza/test --descriptor motion": lambda: fastcdfg.rank_sources(
         "plaza", "plaza/test", "motion"
     ),
-    "tracks fit t.csv --zone z.json --out tree.model": lambda: NaryTreeClassifier().fit(
-        "t.csv", zones="z.json"
-    ),
+    "tracks fit t.csv --zone z.json --out tree.model": _fit_tree,
     "tracks classify tree.model t.csv --out v.csv": lambda: _tree().classify("t.csv"),
     "tracks evaluate t.csv --model tree.model": lambda: _tree().evaluate("t.csv"),
     "tracks report tree.model t.csv --out r.html": lambda: _tree().report("t.csv", "r.html"),
     "tracks review tree.model t.csv --marks marks.csv --out new.model": lambda: _tree().review(
         "t.csv", {1: "normal"}
     ),
+    "tracks watch tree.model t.csv": _watch_tracks,
 }
 
 
 def run(scratch: Path, quick: bool) -> list[Section]:
-    small = _time_all(scratch / "small", *SMALL, with_python=True)
-    large = {} if quick else _time_all(scratch / "large", *LARGE, with_python=False)
-    rows: list[dict[str, Any]] = [
-        {
-            "command": name,
-            "small": seconds,
-            "small, in Python": in_python,
-            "large": large.get(name, [None])[0],
-        }
-        for name, (seconds, in_python) in small.items()
-    ]
+    sizes = {"small": SMALL} if quick else {"small": SMALL, "large": LARGE}
+    rows: dict[str, dict[str, Any]] = {}
+    for size, (frames, tracks) in sizes.items():
+        for name, (seconds, in_python) in _time_all(scratch / size, frames, tracks, warm_up=size == "small"):
+            rows.setdefault(name, {"command": name}).update({size: seconds, f"{size}, in Python": in_python})
     method = (
         f"Seconds, with kernels compiled; one run. Small is {SMALL[0]} frames of 360 × 240 in each of train "
         f"and test, or {SMALL[1]} tracks; large is {LARGE[0]:,} frames in each, or {LARGE[1]:,} tracks. "
         "Commands include start-up, and Python calls leave out imports. `sweep` finds its test features "
         "cached by `features`, and `sources` all."
     )
-    return [Section("Every command", method, rows), _fixed_costs(scratch / "small", quick), _measures(quick)]
+    return [
+        Section("Every command", method, list(rows.values())),
+        _fixed_costs(scratch / "small", quick),
+        _measures(quick),
+    ]
 
 
 def _time_all(
-    folder: Path, frames: int, tracks: int, *, with_python: bool
-) -> dict[str, tuple[float, float | None]]:
+    folder: Path, frames: int, tracks: int, *, warm_up: bool
+) -> list[tuple[str, tuple[float, float]]]:
     for seed, part in enumerate(("train", "test")):
         write_long_video(
             folder / f"plaza/{part}/clip.mp4", CAMERAS[0], frames, seed, has_vehicle=part == "test"
@@ -88,31 +93,22 @@ def _time_all(
     (folder / "marks.csv").write_text("id,verdict\n1,normal\n")
     with chdir(folder):
         generate = ["--out", "t.csv", "--zone-out", "z.json", "--count", tracks, "--violators", tracks // 18]
-        in_python = best_time(lambda: generate_tracks(count=tracks), 1)[0] if with_python else None
-        times = {"tracks generate": (time_command("tracks", "generate", *generate), in_python)}
+        in_python = best_time(lambda: generate_tracks(count=tracks), 1)[0]
+        times = [("tracks generate", (time_command("tracks", "generate", *generate), in_python))]
         for line, call in CALLS.items():
-            if with_python:
-                _in_cache(folder / "warm-up", call if not line.startswith("tracks fit") else _fit_tree)
-                shutil.rmtree("run", ignore_errors=True)
-                in_python = best_time(lambda: _in_cache(folder / "python", call), 1)[0]  # noqa: B023
-                shutil.rmtree("run", ignore_errors=True)
+            if warm_up:
+                _in_cache(folder / "warm-up", call)
+            in_python = best_time(partial(_in_cache, folder / "python", call), 1)[0]
             name = " ".join(line.split()[: 2 if line.startswith("tracks") else 1])
-            times[name] = time_command(*line.split(), cache=folder / "cache"), in_python
-        with Path("t.csv").open("rb") as rows:
-            words = [sys.executable, "-m", "fastcdfg", "tracks", "watch", "tree.model"]
-            seconds, _ = best_time(
-                lambda: subprocess.run(words, stdin=rows, capture_output=True, check=True), 1
-            )
-        return times | {"tracks watch": (seconds, None)}
-
-
-def _fit_tree() -> None:
-    NaryTreeClassifier().fit("t.csv", zones="z.json").save("tree.model")
+            times.append((name, (time_command(*line.split(), cache=folder / "cache"), in_python)))
+    return times
 
 
 def _in_cache(cache: Path, call: Callable[[], object]) -> None:
     with patch.dict(os.environ, FASTCDFG_CACHE=str(cache)):
         call()
+    # Or the next sweep would find its cells done.
+    shutil.rmtree("run", ignore_errors=True)
 
 
 def _fixed_costs(folder: Path, quick: bool) -> Section:
@@ -139,21 +135,31 @@ def _fixed_costs(folder: Path, quick: bool) -> Section:
 
 
 def _measures(quick: bool) -> Section:
-    random, frames, count = np.random.default_rng(0), *((1000, 3) if quick else (1_000_000, 30))
-    labels, scores = random.random(frames) < 0.3, random.random(frames)
+    small, large = _time_measures(2_000, 3), _time_measures(*((2_000, 3) if quick else (1_000_000, 30)))
+    rows: list[dict[str, Any]] = [
+        {"call": name, "small": small[name], "large": large[name]} for name in small
+    ]
+    method = (
+        "Seconds; the best of three. Small is 2,000 values, or a table of 90 rows; large is a million values, "
+        "or 9,000 rows."
+    )
+    return Section("The measures", method, rows)
+
+
+def _time_measures(values: int, domains: int) -> dict[str, float]:
+    random = np.random.default_rng(0)
+    labels, scores = random.random(values) < 0.3, random.random((4, values))
     table = [
         {"source": source, "target": target, "transfer": f"method {method}", "auc": 100 * random.random()}
-        for source in range(count)
-        for target in range(count)
+        for source in range(domains)
+        for target in range(domains)
         for method in range(10)
     ]
     calls = {
-        f"auc, {frames:,} frames": lambda: fastcdfg.auc(labels, scores),
-        f"generalization, {len(table):,} rows": lambda: fastcdfg.generalization(table),
-        f"compare_methods, {len(table):,} rows": lambda: fastcdfg.compare_methods(table),
+        "auc": lambda: fastcdfg.auc(labels, scores[0]),
+        "eer": lambda: fastcdfg.eer(labels, scores[0]),
+        "g_comp": lambda: fastcdfg.g_comp(*scores),
+        "generalization": lambda: fastcdfg.generalization(table),
+        "compare_methods": lambda: fastcdfg.compare_methods(table),
     }
-    return Section(
-        "The measures",
-        "The best of three.",
-        [{"call": name, "seconds": best_time(call)[0]} for name, call in calls.items()],
-    )
+    return {name: best_time(call)[0] for name, call in calls.items()}

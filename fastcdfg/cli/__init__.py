@@ -3,6 +3,8 @@
 Commands import the numerical modules inside their bodies, so that `--help` stays quick.
 """
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -49,6 +51,8 @@ def _common_options(
 
 def main() -> None:
     """Run a command. What the user can put right ends in one line on standard error, and status 1."""
+    # Spares a last search of the libraries' objects for cycles, which is a tenth of a small job.
+    atexit.register(gc.freeze)
     words = [*sys.argv[1:], os.environ.get("FASTCDFG_STREAM", "")]
     if any("://" in word for word in words):
         sys.stderr = SecretFilter(sys.stderr, words)

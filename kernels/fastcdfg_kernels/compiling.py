@@ -16,6 +16,7 @@ from typing import Any
 
 from numba import config, njit
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 _PACKAGE = Path(__file__).parent
 
@@ -76,8 +77,10 @@ class _Cache(caching.FunctionCache):
     _impl_class = _Storage
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own method first loads the whole compiler, which takes longer than most small jobs.
+        rtsys.initialize(context)
         with suppress(OSError):
-            if compiled := super().load_overload(signature, context):
+            if compiled := self._load_overload(signature, context):
                 return compiled
         _announce_compiling()
         return None
