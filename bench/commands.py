@@ -140,8 +140,8 @@ def _measures(quick: bool) -> Section:
         {"call": name, "small": small[name], "large": large[name]} for name in small
     ]
     method = (
-        "Seconds; the best of three. Small is 2,000 values, or a table of 90 rows; large is a million values, "
-        "or 9,000 rows."
+        "Seconds; the best of three. Small is 2,000 values, or a table of 90 rows; large is a million "
+        "values, or 9,000 rows."
     )
     return Section("The measures", method, rows)
 

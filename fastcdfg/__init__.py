@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from fastcdfg.tracks.classifier import NaryTreeClassifier as NaryTreeClassifier
     from fastcdfg.tracks.generator import generate_tracks as generate_tracks
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Resolved on first use, so that `fastcdfg --help` loads no numerical library.
 _MODULE_OF = {

@@ -29,7 +29,7 @@ class NaryTreeClassifier:
     """Calls each track normal, unusual or abnormal, before it reaches a restricted zone.
 
     Wherever a method takes `tracks`, give a CSV, MOTChallenge or CVAT file, a Polars or pandas data frame,
-    a mapping of columns, or an array with the columns frame, id, x and y.
+    a mapping of columns, a list of mappings, or an array with the columns frame, id, x and y.
 
     Parameters
     ----------

@@ -15,8 +15,9 @@ from fastcdfg.tracks.features import Samples, new_carry
 from fastcdfg.tracks.model import VERDICTS, Model, new_progress, probability
 from fastcdfg.tracks.reading import report_set_aside, rows_in_memory, stream_rows
 from fastcdfg.tracks.zones import inside
+from fastcdfg_kernels.arrays import read_only
 from fastcdfg_kernels.roster import LATE, TRACK, enrol_rows
-from fastcdfg_kernels.slicing import group_rows
+from fastcdfg_kernels.slicing import group_rows, order_of
 from fastcdfg_kernels.tree_walk import NEVER
 
 MAX_LIVE_TRACKS = 1_000_000
@@ -88,7 +89,7 @@ class TrackStream:
         tracks, first_rows, owners, swept_at = enrol_rows(
             self._tracks,
             keys.rank("dense").to_numpy().astype(np.int64),
-            samples.frames.copy(),
+            read_only(samples.frames),
             in_zone,
             slicer.slice_frames,
             int(min(self.forget_after, 2 * MAX_MAGNITUDE)),
@@ -123,11 +124,13 @@ class TrackStream:
         owners = np.concatenate([owners for owners, _ in self._waiting])
         samples = Samples.join(samples for _, samples in self._waiting)
         rows = np.flatnonzero(is_due[owners])
-        order, _, starts = group_rows((is_due.cumsum() - 1)[owners[rows]], len(due))
+        places, starts = group_rows(read_only(is_due.cumsum()[owners[rows]]), 1, len(due))
         before, carry = self._progress[due], self._carry[due]
         after = before.copy()
         after["entry_frame"] = tracks["entry_frame"][due]
-        slices = self._model.slicer.cut(starts, samples.take(rows[order]), carry, tracks["has_ended"][due])
+        slices = self._model.slicer.cut(
+            starts, samples.take(rows[order_of(places)]), carry, tracks["has_ended"][due]
+        )
         self._model.advance(slices, after)
         self._progress[due], self._carry[due], tracks["is_due"] = after, carry, False
 

@@ -3,13 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import polars as pl
 
 from fastcdfg.errors import InputError
 from fastcdfg.threads import map_on_threads
-from fastcdfg_kernels.slicing import group_rows
+from fastcdfg_kernels.arrays import read_only
+from fastcdfg_kernels.slicing import group_rows, order_of, scatter
 
 MAX_ROWS = 100_000_000
 
@@ -19,20 +21,34 @@ def check_row_count(source: str, count: int) -> None:
         raise InputError(f"{source}: more than the limit of {MAX_ROWS:,} rows; split the tracks")
 
 
-def _ranks(ids: pl.Series) -> pl.Series:
-    distinct = ids.unique().sort()
-    if ids.dtype == pl.String:
-        return ids.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
-    return distinct.search_sorted(ids).cast(pl.Int64)
+def _grouped(ids: pl.Series, values: pl.DataFrame) -> tuple[pl.Series, np.ndarray, pl.DataFrame]:
+    """The distinct ids in order, where each one's rows start, and the rows in a stable sort by id."""
+    if ids.dtype.is_integer() and ids.is_sorted():
+        runs = ids.rle().struct.unnest()
+        return (
+            runs["value"].alias("id"),
+            np.append(0, runs["len"].to_numpy().cumsum(dtype=np.int64)),
+            values.rechunk(),
+        )
+    lowest, highest = cast("tuple[int, int]", (ids.min(), ids.max()))
+    if ids.dtype.is_integer() and highest - lowest <= 4 * len(ids):
+        names, codes = pl.int_range(highest - lowest + 1, eager=True) + lowest, ids
+    else:
+        names, lowest = ids.unique().sort(), 0
+        codes = names.search_sorted(ids) if ids.dtype.is_integer() else ids.cast(pl.Enum(names)).to_physical()
+    places, starts = group_rows(read_only(codes.cast(pl.Int64).to_numpy()), lowest, len(names))
+    moved = map_on_threads(lambda column: _moved(column, places), values.get_columns())
+    is_used = np.diff(starts) > 0
+    return names.filter(is_used).alias("id"), np.append(starts[:-1][is_used], len(ids)), pl.DataFrame(moved)
 
 
-def _moved(column: pl.Series, order: np.ndarray, places: np.ndarray) -> pl.Series:
-    """`column[order]`. Numbers go a chunk at a time, which spares a copy of the whole."""
-    if not column.dtype.is_numeric():
-        return column.gather(order)
+def _moved(column: pl.Series, places: np.ndarray) -> pl.Series:
+    """Numbers go a chunk at a time, which spares a copy of the whole."""
+    if column.dtype not in (pl.Int64, pl.Float64):
+        return column.gather(order_of(places))
     moved, start = np.empty(len(column), column.clear().to_numpy().dtype), 0
     for chunk in column.get_chunks():
-        moved[places[start : start + len(chunk)]] = chunk.to_numpy()
+        scatter(read_only(chunk.to_numpy()), places[start : start + len(chunk)], moved)
         start += len(chunk)
     return pl.Series(column.name, moved)
 
@@ -55,19 +71,7 @@ class Tracks:
         check_row_count(source, rows.height)
         if rows.is_empty():
             return cls(source, rows["id"], np.zeros(1, np.int64), rows.drop("id"), set_aside)
-        ids, values = rows["id"], rows.drop("id")
-        codes = (ids if ids.dtype.is_integer() else _ranks(ids)).to_numpy()
-        if (codes[1:] >= codes[:-1]).all():
-            starts = np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [len(codes)]])
-            ids, values = ids.gather(starts[:-1]), values.rechunk()
-        else:
-            if int(codes.max()) - int(codes.min()) > 4 * len(codes):
-                codes = _ranks(ids).to_numpy()
-            codes = codes - codes.min()
-            order, places, starts = group_rows(codes, int(codes.max()) + 1)
-            starts = np.unique(starts)
-            ids = ids.gather(order[starts[:-1]])
-            values = pl.DataFrame(map_on_threads(lambda c: _moved(c, order, places), values.get_columns()))
+        ids, starts, values = _grouped(rows["id"], rows.drop("id"))
         frames = values["frame"].to_numpy()
         backwards = frames[1:] < frames[:-1]
         backwards[starts[1:-1] - 1] = False

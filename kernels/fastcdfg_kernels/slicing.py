@@ -18,21 +18,32 @@ CARRY = 7
 
 
 @kernel(nogil=True)
-def group_rows(codes: Array, count: int) -> tuple[Array, Array, Array]:
-    """A stable counting sort of `codes` in `[0, count)`.
-
-    Returns the row for each place, the place for each row, and where each code starts.
-    """
+def group_rows(codes: Array, lowest: int, count: int) -> tuple[Array, Array]:
+    """A stable sort by `count` codes from `lowest` up: each row's place, and where each code starts."""
     starts = np.zeros(count + 2, np.int64)
     for code in codes:
-        starts[code + 2] += 1
+        starts[code - lowest + 2] += 1
     for code in range(count):
         starts[code + 2] += starts[code + 1]
-    order, places = np.empty(len(codes), np.int64), np.empty(len(codes), np.int64)
+    places = np.empty(len(codes), np.int32)
     for row, code in enumerate(codes):
-        place = places[row] = starts[code + 1]
-        order[place], starts[code + 1] = row, place + 1
-    return order, places, starts[:-1]
+        places[row] = starts[code - lowest + 1]
+        starts[code - lowest + 1] += 1
+    return places, starts[:-1]
+
+
+@kernel(nogil=True)
+def scatter(values: Array, places: Array, out: Array) -> None:
+    """`out[places] = values`, for which NumPy would first widen and check the places."""
+    for row, place in enumerate(places):
+        out[np.uint32(place)] = values[row]
+
+
+def order_of(places: Array) -> Array:
+    """The row for each place."""
+    order = np.empty(len(places), np.uint32)
+    scatter(np.arange(len(places), dtype=np.uint32), places, order)
+    return order
 
 
 @kernel(inline="always")

@@ -81,6 +81,19 @@ def test_frames_mappings_and_arrays():
     assert read_tracks(named).ids.to_list() == ["007", "b"]
 
 
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(
+    st.sampled_from([[0, 1, 3], [-5, 2**40, 2**63 - 1], [2**63 - 3, 2**63 - 1], ["b", "a", "007"]]).flatmap(
+        lambda ids: st.lists(st.tuples(st.integers(0, 3), st.sampled_from(ids)), min_size=1)
+    )
+)
+def test_grouping_is_a_stable_sort_by_id_and_frame(pairs):
+    rows = [(frame, name, float(x), 0.0, str(x % 2)) for x, (frame, name) in enumerate(pairs)]
+    table = pl.DataFrame(rows, ["frame", "id", "x", "y", "type"], orient="row")
+    tracks = read_tracks(pl.concat([table[:2], table[2:]], rechunk=False))
+    assert tracks.to_frame().rows() == sorted(rows, key=lambda row: (row[1], row[0]))
+
+
 def test_widely_spread_ids_are_grouped():
     tracks = read_tracks({"frame": [0, 0, 1], "id": [2**62, -(2**62), 2**62], "x": [1, 2, 3], "y": [0, 0, 0]})
     assert (tracks.ids.to_list(), tracks.x.tolist()) == ([-(2**62), 2**62], [2, 1, 3])

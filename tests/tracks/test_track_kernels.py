@@ -105,9 +105,8 @@ def test_identical_points_make_one_cluster(size):
 @quick
 @given(st.lists(st.integers(0, 5), min_size=1))
 def test_rows_are_grouped_in_their_order(codes):
-    order, places, starts = slicing.group_rows(np.array(codes), 6)
-    np.testing.assert_array_equal(order, np.argsort(codes, kind="stable"))
-    np.testing.assert_array_equal(places, np.argsort(order))
+    places, starts = slicing.group_rows(np.array(codes) - 3, -3, 6)
+    np.testing.assert_array_equal(slicing.order_of(places), np.argsort(codes, kind="stable"))
     np.testing.assert_array_equal(np.diff(starts), np.bincount(codes, minlength=6))
 
 
