@@ -70,7 +70,7 @@ class CellParser:
 
     def _parse_clean(self, block: bytes) -> pl.DataFrame | None:
         """What a program wrote is typed as it is read. None if any cell needs a closer look."""
-        kinds, separator, has_quotes = self._kinds, self._layout.separator, b'"' in block
+        kinds, separator = self._kinds, self._layout.separator
         mark = self._other_mark if self._other_mark_is_decimal else self._usual_mark
         # With decimal commas, Polars takes points as well.
         if mark == "," and (separator == "," or b"." in block):
@@ -87,9 +87,10 @@ class CellParser:
             )
         except pl.exceptions.PolarsError:
             return None
-        if table[_SURPLUS].null_count() < table.height or (
-            has_quotes and table.height != _count_lines(block)
-        ):
+        if table[_SURPLUS].null_count() < table.height:
+            return None
+        # A quotation mark that is left open, even in a column that is not read, swallows rows.
+        if b'"' in block and (block.count(b'"') % 2 or table.height != _count_lines(block)):
             return None
         for name in self._whole_floats:
             if not _is_whole(table[name]).all():
@@ -97,7 +98,7 @@ class CellParser:
             table = table.cast({name: pl.Int64})
         self._has_usual_mark |= mark == self._usual_mark and mark.encode() in block
         table, self._line = table.with_row_index(LINE, self._line), self._line + table.height
-        may_be_padded = has_quotes or b" " in block or b"\t" in block or not block.isascii()
+        may_be_padded = any(byte in block for byte in b' \t\r"') or not block.isascii()
         return self._without_empty_rows(table, [n for n in kinds if may_be_padded and kinds[n] is str])
 
     def _parse_untidy(self, block: bytes) -> pl.DataFrame:
