@@ -95,7 +95,7 @@ def store(_typing: Any, array: Any, offset: Any, vector: Any) -> Lowering:
 
 @intrinsic
 def prefetch(_typing: Any, array: Any, offset: Any) -> Lowering:
-    """Ask for an element's cache line. An offset past the end is harmless."""
+    """Ask for an element's cache line. An offset outside the array is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])

@@ -21,7 +21,7 @@ from fastcdfg_kernels.dense import (
     quantize,
     words_shape,
 )
-from fastcdfg_kernels.simd import LANES, load, load_broadcast, maximum, splat, store
+from fastcdfg_kernels.simd import LANES, load, load_broadcast, maximum, prefetch, splat, store
 
 # The tile is evaluated at 0, ±NEAR, ±FAR and infinity. Reciprocal points magnify rounding less than the
 # customary ±1 and ±2.
@@ -174,6 +174,9 @@ def _transform_input(
     for channel in range(0, channels, LANES):
         for y in range(6):
             start = corner + y * width * channels + channel
+            # The next tile's four new columns: the CPU does not foresee so many short, strided reads.
+            for x in range(6, 10):
+                prefetch(images, start + x * channels)
             if is_inner:
                 line = _load_line(images, start, channels)
             else:
@@ -233,6 +236,7 @@ def _transform_output(
             for x in range(4):
                 if x < columns:
                     at = corner + (y * width + x) * channels + channel
+                    prefetch(out, at + side * channels)
                     store(out, at, maximum(splat(0.0), line[x] + offset))
 
 
