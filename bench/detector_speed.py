@@ -27,7 +27,7 @@ def run(domain: Domain, detector: Detector, scratch: Path, quick: bool) -> list[
 def _write_video(path: Path, frames: Iterable[np.ndarray], size: tuple[int, int], bit_rate: int) -> Path:
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 25, options={"preset": "veryfast"})
-        (stream.width, stream.height), stream.bit_rate = size, bit_rate
+        (stream.cctx.width, stream.cctx.height), stream.cctx.bit_rate = size, bit_rate
         for frame in frames:
             resized: np.ndarray = cv2.resize(frame, size)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(resized, "gray")))

@@ -33,7 +33,7 @@ def write_long_video(
     scene = scene_frames(camera, 120, range(40, 60 if has_vehicle else 0), seed)
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", FPS, options={"crf": "20", "bf": "0"})
-        stream.width, stream.height = 360, 240
+        stream.cctx.width, stream.cctx.height = 360, 240
         images = [
             av.VideoFrame.from_ndarray(np.asarray(cv2.resize(frame, (360, 240)), np.uint8), "gray")
             for frame in scene

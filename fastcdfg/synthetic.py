@@ -62,9 +62,9 @@ def scene_frames(camera: Camera, count: int, event: range = range(0), seed: int 
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray]) -> None:
-    with atomic_path(path) as scratch, av.open(f"file:{scratch}", "w") as container:
+    with atomic_path(path) as scratch, av.open(scratch, "w") as container:
         stream = container.add_stream("mpeg4", FPS, options={"qmin": "2", "qmax": "2", "threads": "1"})
-        stream.width, stream.height = WIDTH, HEIGHT
+        stream.cctx.width, stream.cctx.height = WIDTH, HEIGHT
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
         container.mux(stream.encode())

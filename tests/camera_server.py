@@ -37,10 +37,10 @@ def send(target, kind, frames, codec="libx264", **options):
     with av.open(target, "w", format=kind, options={"flush_packets": "1", **options}) as container:
         tuning = {"tune": "zerolatency", "g": "5", "crf": "14"} if codec == "libx264" else {"qmax": "2"}
         stream = container.add_stream(codec, FPS, options=tuning)
-        stream.pix_fmt = "yuv420p" if codec == "libx264" else "yuvj420p"
+        stream.cctx.pix_fmt = "yuv420p" if codec == "libx264" else "yuvj420p"
         for number, frame in enumerate(frames):
             if number == 0:
-                stream.height, stream.width = frame.shape
+                stream.cctx.height, stream.cctx.width = frame.shape
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
         container.mux(stream.encode())
 

@@ -24,7 +24,7 @@ def write_steps(path, codec, count=30, size=(64, 48), spoil=None, audio=False, *
     with av.open(path, "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}) as container:
         sound = container.add_stream("aac", 8000) if audio else None
         stream = container.add_stream(codec, 10, options=options)
-        (stream.width, stream.height), stream.pix_fmt = (
+        (stream.cctx.width, stream.cctx.height), stream.cctx.pix_fmt = (
             size,
             {"mjpeg": "yuvj420p", "ffv1": "gray"}.get(codec, "yuv420p"),
         )
@@ -109,7 +109,8 @@ def test_videos(tmp_path, name, codec, options):
 @pytest.mark.parametrize(("name", "codec"), [("a.avi", "mjpeg"), ("a.mp4", "libx264")])
 @pytest.mark.parametrize("spoil", [0, 4, 29])
 def test_a_damaged_packet_keeps_later_frames_aligned(tmp_path, name, codec, spoil):
-    frames, warnings = read(write_steps(tmp_path / name, codec, spoil=spoil, g="10", sc_threshold="0"))
+    keyframes = {"g": "10", "sc_threshold": "0"} if codec == "libx264" else {}
+    frames, warnings = read(write_steps(tmp_path / name, codec, spoil=spoil, **keyframes))
     intact = slice(10, 30) if spoil < 10 else slice(0, 20)
     assert len(frames) == 30 and step_numbers(frames)[intact].tolist() == list(range(30))[intact]
     assert any("cannot be decoded" in warning for warning in warnings)
@@ -225,7 +226,7 @@ def test_a_rotation_tag_turns_the_picture_upright(tmp_path):
     )
     with av.open(tmp_path / "a.mp4", "w") as container:
         stream = container.add_stream("mpeg4", 10)
-        stream.width, stream.height = 64, 48
+        stream.cctx.width, stream.cctx.height = 64, 48
         container.mux(
             [*stream.encode(av.VideoFrame.from_ndarray(np.rot90(upright).copy(), "gray")), *stream.encode()]
         )
@@ -237,10 +238,32 @@ def test_a_rotation_tag_turns_the_picture_upright(tmp_path):
 def test_a_variable_rate_keeps_each_frame_once(tmp_path):
     with av.open(tmp_path / "a.mkv", "w") as container:
         stream = container.add_stream("ffv1", 10)
-        stream.width, stream.height, stream.pix_fmt = 32, 24, "gray"
+        stream.cctx.width, stream.cctx.height, stream.cctx.pix_fmt = 32, 24, "gray"
         for number, moment in enumerate([0, 1, 2, 9, 10, 30]):
             frame = av.VideoFrame.from_ndarray(np.full((24, 32), 20 + 7 * number, np.uint8), "gray")
             frame.pts = moment
             container.mux(stream.encode(frame))
     frames, warnings = read(tmp_path / "a.mkv")
     assert step_numbers(frames).tolist() == list(range(6)) and not warnings
+
+
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    content = write_steps(tmp_path / "a.avi", "mjpeg").read_bytes()
+    assert b"Lavf" in content
+    (tmp_path / "a.avi").write_bytes(content.replace(b"Lavf", "Café".encode("latin-1")))
+    frames, warnings = read(tmp_path / "a.avi")
+    assert step_numbers(frames).tolist() == list(range(30)) and not warnings
+
+
+def test_an_unknown_codec_is_refused(tmp_path):
+    content = write_steps(tmp_path / "a.avi", "ffv1").read_bytes()
+    (tmp_path / "a.avi").write_bytes(content.replace(b"FFV1", b"ZQZQ"))
+    with pytest.raises(InputError, match="no video that can be decoded"):
+        read(tmp_path / "a.avi")
+
+
+@pytest.mark.parametrize("name", ["12:30.mp4", "pipe:1.mp4", "100%d.mp4"])
+def test_a_name_is_never_a_protocol_or_a_pattern(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    write_steps(tmp_path / name, "libx264")
+    assert step_numbers(read(name)[0]).tolist() == list(range(30))

@@ -62,10 +62,10 @@ def video_writer(
     import av
 
     size = picture_size(shape)
-    with atomic_path(path) as scratch, av.open(f"file:{scratch}", "w", format="mp4") as container:
+    with atomic_path(path) as scratch, av.open(scratch, "w", format="mp4") as container:
         rate = Fraction(max(fps, 0.01)).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, options={"preset": "superfast", "crf": "23"})
-        stream.width, stream.height, stream.pix_fmt = size[0], size[1] + _CAPTION, "yuv420p"
+        stream.cctx.width, stream.cctx.height, stream.cctx.pix_fmt = size[0], size[1] + _CAPTION, "yuv420p"
 
         def add(name: str, frame: np.ndarray, result: FrameScore) -> None:
             picture = _captioned(draw_frame(frame, result, model, size), name, result, model.threshold)

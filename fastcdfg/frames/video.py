@@ -27,7 +27,7 @@ class VideoClip(Clip):
         super().__init__(path.stem, path, fps)
         self.files = [path]
         with self._open() as stream:
-            check_frame_size(path, stream.width, stream.height)
+            check_frame_size(path, stream.cctx.width, stream.cctx.height)
             rate = stream.average_rate or stream.guessed_rate
             self.fps = float(rate) if rate else fps
 
@@ -35,17 +35,15 @@ class VideoClip(Clip):
     def _open(self) -> Iterator[av.VideoStream]:
         try:
             # A file must not be able to name a network address, as a playlist in disguise would.
-            container = av.open(
-                f"file:{self.path}", options={"protocol_whitelist": "file"}, metadata_errors="replace"
-            )
+            container = av.open(self.files[0], options={"protocol_whitelist": "file"})
         except av.FFmpegError as error:
             raise InputError(f"{self}: cannot be read as video ({error.strerror})") from error
         with container:
             stream = container.streams.best("video")
-            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+            if not isinstance(stream, av.VideoStream) or stream.cctx is None:
                 raise InputError(f"{self}: the file holds no video that can be decoded")
             # FFmpeg would draw a text file as a scrolling terminal.
-            if stream.codec_context.name == "ansi":
+            if stream.cctx.name == "ansi":
                 raise InputError(f"{self}: this is text, and not video")
             yield stream
 

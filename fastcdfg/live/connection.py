@@ -60,9 +60,7 @@ class Connection:
         try:
             kind = "v4l2" if is_device(address) else None
             timeout = OPEN_SECONDS, STALL_SECONDS
-            with av.open(
-                address, format=kind, options=_OPTIONS, timeout=timeout, metadata_errors="replace"
-            ) as source:
+            with av.open(address, format=kind, options=_OPTIONS, timeout=timeout) as source:
                 self._end(self._take_packets(source))
                 # The decoder belongs to the container, and may still be at work.
                 self._closed.wait()
@@ -71,7 +69,7 @@ class Connection:
 
     def _take_packets(self, source: Any) -> str:
         stream = source.streams.best("video")
-        if stream is None or stream.codec_context is None:
+        if stream is None or stream.cctx is None:
             return "it holds no video that can be decoded"
         # Motion JPEG over HTTP states no rate, and FFmpeg makes one up.
         rate = (
