@@ -127,10 +127,10 @@ def profile(
     """
     import tempfile
 
-    from fastcdfg.support.files import check_output
+    from fastcdfg.support.profiling import check_trace
 
     if trace:
-        check_output(trace, words)
+        check_trace(trace)
     root: Any = context.find_root().command
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import fastcdfg
 from fastcdfg.cli import options
-from fastcdfg.support.files import check_output, check_writable
+from fastcdfg.support.files import check_output
 from fastcdfg.support.skipping import skipping_unreadable
 
 if TYPE_CHECKING:
@@ -69,7 +69,6 @@ def fit(
     """Learn one camera from its normal clips."""
     arguments = dict(locals())
     from fastcdfg.datasets.domains import training_clips
-    from fastcdfg.datasets.protection import refuse_domain_file
     from fastcdfg.learn.settings import Settings
 
     # Sweeps repeat these options, and here the last of several would silently win.
@@ -87,16 +86,14 @@ def fit(
         threads=threads,
         weights=weights,
     )
-    refuse_domain_file(out)
-    check_writable(out)  # A camera may be recorded for a long time.
+    check_output(out, [*(exclude or []), *(descriptor or []), weights, certificate])
     own, source_clips = (
         training_clips(
             clips, fps, force_fps, train_frames=train_frames, minutes=minutes, certificate=certificate
         ),
         training_clips(source, fps, force_fps) if source else [],
     )
-    frames = [file for clip in own + source_clips for file in clip.files]
-    check_output(out, [*frames, *(exclude or []), *(descriptor or []), weights])
+    check_output(out, (file for clip in own + source_clips for file in clip.files))
     detector.fit(own, source_clips or None, fps=fps, progress=True).save(out)
     typer.echo(
         f"Wrote {out}: fitted on {detector.model_.frames:,} frames, with alarms above "

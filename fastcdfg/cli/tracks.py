@@ -26,7 +26,7 @@ from fastcdfg.cli.track_options import (
     refuse_video_options,
 )
 from fastcdfg.errors import InputError
-from fastcdfg.support.files import check_output, write_text
+from fastcdfg.support.files import check_output, check_outputs, write_text
 
 if TYPE_CHECKING:
     import polars as pl
@@ -130,7 +130,7 @@ def fit(
     """Learn a scene. Tracks that enter a zone, or that an alarm column flags, are abnormal."""
     from fastcdfg.tracks.classifier import NaryTreeClassifier
 
-    _check_output(out, tracks, objects, *(zones or []))
+    _check_output(out, tracks, objects, certificate, *(zones or []))
     _check_zones(zones)
     classifier = NaryTreeClassifier(
         slice_frames=slice_frames,
@@ -171,7 +171,7 @@ def classify(
     """Call each track normal, unusual or abnormal."""
     from fastcdfg.support.tables import write_csv
 
-    _check_output(out, tracks, model, objects)
+    _check_output(out, tracks, model, objects, certificate)
     classifier = _load(model, frame_size, fps, threads)
     found = open_source(
         tracks, objects, threads, fps, force_fps=force_fps, minutes=minutes, certificate=certificate
@@ -370,7 +370,7 @@ def review(
     """Mark unusual tracks as normal or abnormal. Write a model that has learned from that."""
     from fastcdfg.tracks.marks import read_marks
 
-    _check_output(out, tracks, model, marks, objects)
+    _check_output(out, tracks, model, marks, objects, certificate)
     classifier = _load(model, frame_size, fps, threads)
     found = classifier.read(
         open_source(
@@ -405,7 +405,7 @@ def report(
     """Show where objects go, and the verdicts. The page has paths, dwell times and occupancy."""
     from fastcdfg.tracks.reporting.page import check_report, table_files
 
-    check_report(out, video, tracks, background, model, objects)
+    check_report(out, video, tracks, background, model, objects, certificate)
     classifier = _load(model, frame_size, fps, threads)
     found = open_source(
         tracks, objects, threads, fps, force_fps=force_fps, minutes=minutes, certificate=certificate
@@ -433,10 +433,7 @@ def generate(
     from fastcdfg.support.tables import write_csv
     from fastcdfg.tracks.generator import generate_tracks
 
-    for path in filter(None, [out, zone_out]):
-        check_output(path, [scene])
-    if zone_out and zone_out.resolve() == out.resolve():
-        raise InputError(f"{out}: --out and --zone-out need different names")
+    check_outputs([out, zone_out], [scene])
     rows, zones = generate_tracks(
         count=count,
         violators=violators,

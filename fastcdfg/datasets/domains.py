@@ -11,12 +11,12 @@ import numpy as np
 import polars as pl
 
 from fastcdfg.datasets.labels import clip_finder, read_labels, require_both_classes, unused_label_files
-from fastcdfg.datasets.layouts import DomainLayout, camera_of, layouts_below, only_layouts
 from fastcdfg.datasets.overlap import refuse_identical_frames
 from fastcdfg.datasets.single_video import VideoSplit, split_video, training_length
 from fastcdfg.errors import InputError
 from fastcdfg.support.checks import as_list
 from fastcdfg.support.files import StrPath
+from fastcdfg.support.layouts import DomainLayout, camera_of, layouts_below, only_layouts
 from fastcdfg.support.redaction import without_secrets
 from fastcdfg.video.clip import Clip, ClipPart
 from fastcdfg.video.find import ClipSource, find_clips, require_distinct_names

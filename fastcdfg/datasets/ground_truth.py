@@ -11,8 +11,10 @@ import numpy as np
 
 from fastcdfg.datasets import labels as label_files
 from fastcdfg.datasets.domains import require_every_row, scored_clips
-from fastcdfg.datasets.label_arrays import ARRAY_SUFFIXES, holds_masks
-from fastcdfg.datasets.layouts import (
+from fastcdfg.datasets.label_arrays import holds_masks
+from fastcdfg.datasets.single_video import is_cdnet, masked_length, split_video
+from fastcdfg.errors import InputError
+from fastcdfg.support.layouts import (
     PIXEL_MASKS,
     DomainLayout,
     camera_of,
@@ -21,10 +23,8 @@ from fastcdfg.datasets.layouts import (
     layouts_at,
     only_layouts,
 )
-from fastcdfg.datasets.single_video import is_cdnet, masked_length, split_video
-from fastcdfg.errors import InputError
+from fastcdfg.support.listing import ARRAY_SUFFIXES, image_files
 from fastcdfg.video.clip import Clip
-from fastcdfg.video.images import image_files
 
 log = logging.getLogger("fastcdfg")
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from fastcdfg.errors import InputError
 
-ARRAY_SUFFIXES = (".mat", ".npy")
 MAX_MAT_BYTES = 64 << 20  # masks compress a thousandfold, and the whole file is unpacked at once
 
 

@@ -7,11 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from fastcdfg.datasets.label_arrays import ARRAY_SUFFIXES, read_frame_flags, read_frame_labels
+from fastcdfg.datasets.label_arrays import read_frame_flags, read_frame_labels
 from fastcdfg.errors import InputError
+from fastcdfg.support.layouts import entry_at, labels_in, layouts_at
+from fastcdfg.support.listing import (
+    ARRAY_SUFFIXES,
+    LABEL_SUFFIXES,
+    VIDEO_SUFFIXES,
+    image_files,
+    is_mask_folder,
+    natural_key,
+    visible_entries,
+)
 from fastcdfg.support.tables import LINE, read_table
-from fastcdfg.video.folders import VIDEO_SUFFIXES, is_mask_folder
-from fastcdfg.video.images import image_files, natural_key, read_image, visible_entries
+from fastcdfg.video.images import read_image
 
 Labels = dict[str, np.ndarray]
 """For each clip, whether each frame is anomalous."""
@@ -47,6 +56,17 @@ def read_labels(path: Path, lengths: Mapping[str, int], other_clips: Collection[
             )
         labels[name][first - 1 : last] = True
     return labels
+
+
+def files_of_labels(path: Path) -> list[Path]:
+    """The files that hold the labels at `path`. Those of a domain are protected without a list."""
+    if layouts_at(path):
+        return []
+    labels = labels_in(path) or entry_at(path, "groundtruth") or path
+    if not labels.is_dir():
+        return [labels]
+    files = [entry for entry in visible_entries(labels) if entry.suffix.lower() in LABEL_SUFFIXES]
+    return files + [file for folder in (labels, *mask_folders(labels)) for file in image_files(folder)]
 
 
 def require_both_classes(labels: np.ndarray, source: object) -> None:

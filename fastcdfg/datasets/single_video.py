@@ -9,8 +9,7 @@ import numpy as np
 
 from fastcdfg.datasets.labels import read_grey_mask
 from fastcdfg.errors import InputError
-from fastcdfg.video.find import entry_named
-from fastcdfg.video.images import image_files
+from fastcdfg.support.listing import entry_named, image_files
 
 # CDnet's grey levels. Its other two, 0 for background and 50 for shadow, are normal.
 _FOREGROUND, _OUTSIDE_REGION, _UNKNOWN = 255, 85, 170

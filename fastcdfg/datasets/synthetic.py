@@ -8,7 +8,9 @@ import av
 import cv2
 import numpy as np
 
+from fastcdfg.errors import InputError
 from fastcdfg.support.files import atomic_path, write_text
+from fastcdfg.support.listing import visible_entries
 
 WIDTH, HEIGHT, FPS = 240, 160, 10
 _SUBPIXEL_BITS = 4
@@ -34,22 +36,28 @@ CAMERAS = (
 def write_domain(
     camera: SyntheticCamera, folder: Path, *, frames: int = 40, train_clips: int = 6, test_clips: int = 8
 ) -> Path:
-    """Write one camera in the plain domain layout. A vehicle crosses a part of each test clip."""
+    """Write one camera in the plain domain layout. A vehicle crosses a part of each test clip.
+
+    Clips that an earlier call wrote are kept. A folder that holds anything else is refused.
+    """
     random = np.random.default_rng(camera.seed)
-    background = _background(camera, random)
+    background, clips, labels = _background(camera, random), {}, "clip,first,last\n"
     for number in range(1, train_clips + 1):
-        write_video(
-            folder / "train" / f"clip{number:02}.mp4", _clip(camera, background, frames, range(0), random)
-        )
-    lines = ["clip,first,last"]
+        clips[f"train/clip{number:02}.mp4"] = list(_clip(camera, background, frames, range(0), random))
     for number in range(1, test_clips + 1):
         first = int(random.integers(frames // 5, frames // 2))
         event = range(first, first + frames * 2 // 5)
-        write_video(
-            folder / "test" / f"clip{number:02}.mp4", _clip(camera, background, frames, event, random)
-        )
-        lines.append(f"clip{number:02},{event.start + 1},{event.stop}")
-    write_text(folder / "labels.csv", "\n".join(lines) + "\n")
+        clips[f"test/clip{number:02}.mp4"] = list(_clip(camera, background, frames, event, random))
+        labels += f"clip{number:02},{event.start + 1},{event.stop}\n"
+    # The labels come first, because they show a later call whose folder this is.
+    table = folder / "labels.csv"
+    if not (folder.is_dir() and visible_entries(folder)):
+        write_text(table, labels)
+    elif not table.is_file() or table.read_text("utf-8", "replace") != labels:
+        raise InputError(f"{folder}: a generated scene would overwrite what is there; choose another --out")
+    for name, clip in clips.items():
+        if not (folder / name).exists():
+            write_video(folder / name, clip)
     return folder
 
 

@@ -23,8 +23,8 @@ from fastcdfg.detector.training import FitSummary, fit_model
 from fastcdfg.detector.view import View
 from fastcdfg.errors import InputError
 from fastcdfg.events import Event
-from fastcdfg.support.checks import positive
-from fastcdfg.support.files import StrPath
+from fastcdfg.support.checks import as_list, positive
+from fastcdfg.support.files import StrPath, check_output, input_files
 from fastcdfg.support.runtime import Runtime
 from fastcdfg.video import Clip, ClipSource, find_clips, report_rates
 from fastcdfg.video.clip import report_warnings
@@ -106,12 +106,13 @@ class Detector:
         self._exclude, self.runtime = exclude, Runtime(device, precision, threads, weights)
         self._model: DetectorModel | None = None
         self._path: Path | None = None
+        self._fitted_on: list[Path] = []
 
     @property
     def files(self) -> list[Path]:
-        """Those that the fitted detector was read from."""
+        """The files that the detector was fitted on or loaded from, which no output may replace."""
         networks = [cue.network.source for cue in self.model_.cues if isinstance(cue, EmbeddingCue)]
-        return [file for file in (self._path, *networks) if file]
+        return input_files([self._path, self.runtime.weights, *networks]) + self._fitted_on
 
     @property
     def model_(self) -> DetectorModel:
@@ -169,6 +170,8 @@ class Detector:
             self._model, self.summary_ = fit_model(
                 self._recipe, cues, view, own, sample, source_sample, is_trusted
             )
+        footage = (file for clip in own + source_clips for file in clip.files)
+        self._fitted_on = input_files([*footage, *as_list(self._exclude, np.ndarray), certificate])
         return self
 
     def with_false_alarm_rate(self, rate: float | None) -> Self:
@@ -237,6 +240,8 @@ class Detector:
         return Stream(analyzer, self.runtime, fps)
 
     def save(self, path: StrPath) -> None:
+        """Write the model file. That may replace the one that it was loaded from, but no other input."""
+        check_output(path, (file for file in self.files if file != self._path))
         write_model(self.model_, path)
 
     @classmethod
@@ -253,5 +258,5 @@ class Detector:
         detector = cls(device=device, precision=precision, threads=threads, weights=weights)
         model = read_model(path, detector.runtime)
         detector._recipe, detector._exclude = model.recipe, model.view.excluded
-        detector._model, detector._path = model, Path(path)
+        detector._model, detector._path = model, Path(path).absolute()
         return detector

@@ -30,7 +30,7 @@ def _is_mask(region: Any) -> bool:
 
 
 def _region(region: Any, shape: tuple[int, int]) -> np.ndarray:
-    from fastcdfg.video.images import IMAGE_SUFFIXES
+    from fastcdfg.support.listing import IMAGE_SUFFIXES
 
     name = os.fspath(region) if _is_path(region) else "exclude"
     if _is_mask(region):

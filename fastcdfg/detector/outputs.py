@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from fastcdfg.datasets.domains import test_clips
-from fastcdfg.datasets.protection import refuse_domain_file
+from fastcdfg.datasets.labels import files_of_labels
 from fastcdfg.descriptors.motion import ASSUMED_FPS
 from fastcdfg.descriptors.store import write_rows
 from fastcdfg.detector.analyzer import FrameScore
@@ -23,7 +23,7 @@ from fastcdfg.detector.sampling import first_frame
 from fastcdfg.detector.score_table import score_table
 from fastcdfg.errors import InputError
 from fastcdfg.events import Box
-from fastcdfg.support.files import StrPath, atomic_path, check_output
+from fastcdfg.support.files import StrPath, atomic_path, check_outputs
 from fastcdfg.support.progress import Advance, progress_bar
 from fastcdfg.support.tables import write_csv
 from fastcdfg.video import Clip, Frame, report_rates
@@ -72,10 +72,10 @@ def score_clips(
         )
     inputs = [
         *detector.files,
-        *([] if labels is None else [Path(labels)]),
+        *([] if labels is None else files_of_labels(Path(labels))),
         *(file for clip in found for file in clip.files),
     ]
-    _check_outputs([out, events, video, report, *heat_files.values()], inputs)
+    check_outputs([out, events, video, report, *heat_files.values()], inputs)
     for clip in found:
         model.view.check(first_frame(clip), clip)
     flags = {} if labels is None else _anomalous_frames(Path(labels), found, fps)
@@ -147,7 +147,7 @@ def _score_side_by_side(
 def _anomalous_frames(labels: Path, clips: list[Clip], fps: float | None) -> dict[str, np.ndarray]:
     """For each clip, whether each frame is labelled anomalous."""
     from fastcdfg.datasets.ground_truth import read_ground_truth
-    from fastcdfg.datasets.layouts import only_layouts
+    from fastcdfg.support.layouts import only_layouts
 
     lengths = {clip.name: clip.length for clip in clips}
     if only_layouts(labels):
@@ -158,16 +158,6 @@ def _anomalous_frames(labels: Path, clips: list[Clip], fps: float | None) -> dic
     for name, truth in read_ground_truth(labels, lengths, "the scoring run", fps).clips.items():
         flags[name][truth.rows] = truth.labels
     return flags
-
-
-def _check_outputs(outputs: list[StrPath | None], inputs: list[Path]) -> None:
-    seen = set()
-    for output in (Path(output) for output in outputs if output is not None):
-        if output.resolve() in seen:
-            raise InputError(f"{output}: two outputs have this name")
-        seen.add(output.resolve())
-        check_output(output, inputs)
-        refuse_domain_file(output)
 
 
 def _shown(

@@ -1,24 +1,64 @@
-"""Writing files whole or not at all."""
+"""Writing files whole or not at all, and never over an input or a part of a domain."""
 
 import errno
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from fastcdfg.errors import InputError
+from fastcdfg.support.protection import refuse_domain_file
 
 StrPath = str | os.PathLike[str]
 
 _SCRATCH_PREFIX, _LOCK_SUFFIX = ".partial-", ".lock"
 
 
-def check_writable(path: StrPath) -> None:
-    """Make the folder for a file, and raise if the file could not be written there."""
-    path = Path(path)
+def check_output(output: StrPath | None, inputs: Iterable[object] = ()) -> None:
+    """As `check_outputs`, for one."""
+    check_outputs([output], inputs)
+
+
+def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[object] = ()) -> None:
+    """Raise, before the long work, if an output cannot be written, or would replace data.
+
+    That is one of the job's `inputs`, a domain's clips or labels, or another output. Inputs that are not the
+    paths of files, such as arrays and addresses, are passed over. The outputs' folders are made.
+    """
+    paths = [Path(output) for output in outputs if output is not None]
+    existing = {identity: path for path in paths if (identity := _identity(path))}
+    for each in inputs if existing else ():
+        if replaced := existing.get(_identity(each) or ()):
+            raise InputError(f"{replaced}: the output would overwrite an input; choose another name")
+    seen = set()
+    for path in paths:
+        if _target(path) in seen:
+            raise InputError(f"{path}: two outputs have this name; they need different names")
+        seen.add(_target(path))
+        _prepare_folder(path)
+        refuse_domain_file(path)
+
+
+def input_files(sources: Iterable[Any]) -> list[Path]:
+    """The files among `sources`, to be kept for a later `check_output`, whatever folder is current then."""
+    return [Path(source).absolute() for source in sources if _identity(source)]
+
+
+def _identity(file: object) -> tuple[int, ...] | None:
+    """What all the names of one file have in common."""
+    if isinstance(file, str | os.PathLike):
+        with suppress(OSError, ValueError):
+            status = Path(file).stat()
+            return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+    return None
+
+
+def _prepare_folder(path: Path) -> None:
     if path.is_dir():
         raise IsADirectoryError(errno.EISDIR, "is a folder, but a file name is needed", str(path))
     if _is_stream(path):
@@ -47,7 +87,7 @@ def atomic_path(path: StrPath) -> Iterator[Path]:
 
     As with a plain write, a link is followed, and a file keeps its permissions.
     """
-    check_writable(path)
+    check_output(path)
     target = _target(Path(path))
     _remove_abandoned(target.parent)
     # The suffix stays last, because writers choose the format by it.
@@ -93,10 +133,3 @@ def is_scratch(path: Path) -> bool:
 def write_text(path: StrPath, text: str) -> None:
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
-
-
-def check_output(output: StrPath, inputs: Iterable[StrPath | None]) -> None:
-    """Raise, before the long work, if `output` cannot be written or is a file that the job reads."""
-    if Path(output).exists() and any(p and Path(p).exists() and Path(p).samefile(output) for p in inputs):
-        raise InputError(f"{output}: the output would overwrite an input; choose another name")
-    check_writable(output)

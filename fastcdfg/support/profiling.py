@@ -5,17 +5,20 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
-from fastcdfg.support.files import StrPath, write_text
+from fastcdfg.errors import InputError
+from fastcdfg.support.files import StrPath, check_output, write_text
 
 Item = TypeVar("Item")
 
 STAGES = ("load", "decode", "resize", "stabilize", "descriptor", "scene", "transfer", "svm")
 MOST_TRACE_EVENTS = 500_000
 _SAMPLE_SECONDS = 0.01
+_TRACE_START = b'{"traceEvents"'
 _OFF = nullcontext()
 
 
@@ -100,7 +103,8 @@ class Profile:
         return {"seconds": self.seconds, "peak_mb": self._peak / 1e6, "stages": stages}
 
     def write_trace(self, path: StrPath) -> None:
-        """Chrome's trace format, which Perfetto opens."""
+        """Write Chrome's trace format, which Perfetto opens. An existing file must be an earlier trace."""
+        check_trace(path)
         process = os.getpid()
         events: list[dict[str, Any]] = [
             {"name": name, "ph": "X", "pid": process, "tid": thread, "ts": 1e6 * start, "dur": 1e6 * seconds}
@@ -111,6 +115,14 @@ class Profile:
             for moment, resident in self._memory
         )
         write_text(path, json.dumps({"traceEvents": events}))
+
+
+def check_trace(path: StrPath) -> None:
+    """A profile does not know what its job reads, so any file that is not a trace counts as an input."""
+    check_output(path)
+    with suppress(FileNotFoundError), Path(path).open("rb") as file:
+        if file.read(len(_TRACE_START)) not in (b"", _TRACE_START):
+            raise InputError(f"{path}: the output would overwrite a file that is not an earlier trace")
 
 
 _active: Profile | None = None

@@ -18,7 +18,7 @@ from fastcdfg.errors import InputError
 from fastcdfg.evaluation.bootstrap import RESAMPLES
 from fastcdfg.learn.own_estimators import OwnEstimator
 from fastcdfg.support.cache import content_key
-from fastcdfg.support.files import StrPath, check_writable, is_scratch
+from fastcdfg.support.files import StrPath, check_output, check_outputs, is_scratch
 from fastcdfg.support.versions import versions
 from fastcdfg.sweeps import ledger as kept
 from fastcdfg.sweeps.analysis import TestSets, analyse, bootstrap_seed
@@ -29,7 +29,7 @@ from fastcdfg.sweeps.local import LocalRunner
 from fastcdfg.sweeps.plan import Cell, Plan
 from fastcdfg.sweeps.publish import write_publication_tables
 from fastcdfg.sweeps.report import write_report
-from fastcdfg.sweeps.results import SweepResults
+from fastcdfg.sweeps.results import TABLES, SweepResults
 from fastcdfg.sweeps.summary import Summary
 from fastcdfg.sweeps.whole_methods import detector_cells, score_file_cells
 from fastcdfg.video import Clip, find_clips
@@ -94,6 +94,7 @@ def sweep(
     folder = None if out is None else Path(out)
     with ExitStack() as stack:
         if folder:
+            _check_outputs(folder, grid, opened, config)
             stack.enter_context(_reserved(folder))
         with grid.runtime.limited():
             refuse_shared_footage(opened, progress=progress)
@@ -135,11 +136,21 @@ def _open(grid: Grid, *, absolute: bool = False) -> list[Domain]:
     return domains
 
 
+def _check_outputs(out: Path, grid: Grid, domains: list[Domain], config: StrPath | None) -> None:
+    outputs = [out / name for name in (*(f"{table}.csv" for table in TABLES), "run.json", "report.html")]
+    outputs += filter(Path.is_file, [*out.glob("tables/*"), *out.glob("figures/*")])
+    inputs = [config, grid.runtime.weights, *grid.descriptors.values()]
+    inputs += (
+        folder / a.name / f"{b.name}.csv" for folder in grid.scores.values() for a in domains for b in domains
+    )
+    inputs += (domain.label_path for domain in domains)
+    check_outputs(outputs, inputs)
+
+
 @contextmanager
 def _reserved(out: Path) -> Iterator[None]:
     """Hold the folder for this sweep alone, and clear what a killed one left half written."""
-    check_writable(out / "results.csv")
-    check_writable(out / kept.FOLDER / "lock")
+    check_output(out / kept.FOLDER / "lock")
     try:
         lock = FileLock(out / kept.FOLDER / "lock").acquire(blocking=False)
     except Timeout as error:

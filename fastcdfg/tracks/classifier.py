@@ -1,7 +1,8 @@
 """The Python interface to N-ary trees."""
 
 import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -12,11 +13,11 @@ import polars as pl
 from fastcdfg.errors import InputError
 from fastcdfg.geometry import Size
 from fastcdfg.support.checks import MAX_MAGNITUDE, positive
-from fastcdfg.support.files import StrPath
+from fastcdfg.support.files import StrPath, check_output, input_files
 from fastcdfg.support.runtime import Runtime
 from fastcdfg.tracks import storage
 from fastcdfg.tracks.evaluation import Figures, evaluate, evaluate_split
-from fastcdfg.tracks.inputs import TrackedClip, tracked_if_video
+from fastcdfg.tracks.inputs import TrackedClip, files_of, tracked_if_video
 from fastcdfg.tracks.model import TrackModel
 from fastcdfg.tracks.reading import read_tracks
 from fastcdfg.tracks.stream import TrackStream
@@ -73,6 +74,8 @@ class NaryTreeClassifier:
         self.seed = seed
         self.threads = threads
         self._model: TrackModel | None = None
+        self._path: StrPath | None = None
+        self._fitted_on: Sequence[StrPath] = ()
 
     @property
     def model_(self) -> TrackModel:
@@ -144,6 +147,9 @@ class NaryTreeClassifier:
         with Runtime(threads=self.threads).limited():
             found = self._read_for_fitting(tracks)
             self._model = self._fit(found, zone_for(zones, found))
+        self._fitted_on = input_files(
+            [*files_of(tracks), *(zones if isinstance(zones, list | tuple) else [zones])]
+        )
         return self
 
     def classify(self, tracks: Any) -> pl.DataFrame:
@@ -198,6 +204,7 @@ class NaryTreeClassifier:
         if wrong := [mark for mark in marks.values() if mark not in ("normal", "abnormal")]:
             raise InputError(f"a mark must be normal or abnormal, not {wrong[0]!r}")
         found = self.read(tracks)
+        self._fitted_on = [*self._fitted_on, *input_files(files_of(tracks))]
         given = np.full(len(found), "", object)
         given[found.find(marks, "to mark")] = list(marks.values())
         found, given = found.select(given != ""), given[given != ""]
@@ -237,7 +244,7 @@ class NaryTreeClassifier:
         """
         from fastcdfg.tracks.reporting.page import check_report, write_report
 
-        check_report(out, video, tracks, background)
+        check_report(out, video, tracks, background, self._path, *self._fitted_on)
         tracks = tracked_if_video(tracks, self.fps, self.threads)
         found, tracked = self.read(tracks), tracks if isinstance(tracks, TrackedClip) else None
         write_report(
@@ -245,6 +252,8 @@ class NaryTreeClassifier:
         )
 
     def save(self, path: StrPath) -> None:
+        """Write the model file. That may replace the one that it was loaded from, but no other input."""
+        check_output(path, self._fitted_on)
         settings = {
             "anchor": self.anchor,
             "seed": int(self.seed),
@@ -274,5 +283,5 @@ class NaryTreeClassifier:
             threads=threads,
         )
         file.require(0 < classifier.false_alarm_rate < 1, "false_alarm_rate")
-        classifier._model = model
+        classifier._model, classifier._path = model, os.path.realpath(path)
         return classifier

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from fastcdfg.errors import InputError
+from fastcdfg.support.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, image_files
 from fastcdfg.support.runtime import Runtime
 from fastcdfg.tracks.reading import read_tracks
 from fastcdfg.tracks.trackset import Tracks
@@ -50,7 +51,11 @@ def files_of(source: Any) -> list[Any]:
         return source.clip.files
     if not isinstance(source, str | os.PathLike):
         return []
-    return [*label_files(Path(source)), *Path(source).iterdir()] if os.path.isdir(source) else [source]  # noqa: PTH112 (it never raises)
+    return [*label_files(Path(source)), *_clip_files(Path(source))] if os.path.isdir(source) else [source]  # noqa: PTH112 (it never raises)
+
+
+def _clip_files(folder: Path) -> list[Path]:
+    return [file for file in folder.rglob("*") if file.suffix.lower() in VIDEO_SUFFIXES | IMAGE_SUFFIXES]
 
 
 def is_video(data: Any) -> bool:
@@ -62,8 +67,6 @@ def is_video(data: Any) -> bool:
     if (path := Path(data)).suffix.lower() in _TABLE_SUFFIXES and path.exists():
         return False
     from fastcdfg.video.address import is_live
-    from fastcdfg.video.folders import VIDEO_SUFFIXES
-    from fastcdfg.video.images import image_files
 
     if is_live(data):
         return True

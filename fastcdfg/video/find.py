@@ -10,12 +10,13 @@ import numpy as np
 from fastcdfg.errors import InputError
 from fastcdfg.support.checks import as_list, positive
 from fastcdfg.support.files import StrPath
+from fastcdfg.support.listing import IMAGE_SUFFIXES
 from fastcdfg.support.redaction import may_be_address, without_secrets
 from fastcdfg.support.skipping import may_skip, skip
 from fastcdfg.video.address import check_address, is_live
 from fastcdfg.video.clip import ArrayClip, Clip
 from fastcdfg.video.folders import ClipPlace, clip_places
-from fastcdfg.video.images import IMAGE_SUFFIXES, ImageClip, visible_entries
+from fastcdfg.video.images import ImageClip
 
 log = logging.getLogger("fastcdfg")
 
@@ -78,14 +79,6 @@ def report_rates(clips: Sequence[Clip], fps: float | None) -> None:
         log.warning(
             "warning: fps %g is not used, as every clip states its own rate; --force-fps overrides that", fps
         )
-
-
-def entry_named(folder: Path, name: str) -> Path | None:
-    """In any letter case."""
-    matches = [entry for entry in visible_entries(folder) if entry.name.lower() == name]
-    if len(matches) > 1:
-        raise InputError(f"{folder}: it holds both {matches[0].name} and {matches[1].name}; keep one")
-    return matches[0] if matches else None
 
 
 def require_distinct_names(clips: Iterable[Clip]) -> None:

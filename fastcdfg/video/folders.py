@@ -6,15 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fastcdfg.errors import InputError
-from fastcdfg.video.images import IMAGE_SUFFIXES, visible_entries
+from fastcdfg.support.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_mask_folder, visible_entries
 
 log = logging.getLogger("fastcdfg")
-
-_VIDEO_FORMATS = (
-    "264 265 3gp asf avi dav flv h264 h265 hevc m2ts m4v mjpeg mjpg mkv mov mp4 mpeg mpg mts mxf ogv ts vob "
-    "webm wmv y4m"
-)
-VIDEO_SUFFIXES = frozenset(f".{name}" for name in _VIDEO_FORMATS.split())
 
 _DOMAIN_PARTS = frozenset(
     ["train", "test", "training", "testing", "training_videos", "testing_videos", "gt", "groundtruth"]
@@ -41,11 +35,6 @@ class _Listing:
             if (entry.suffix.lower() in VIDEO_SUFFIXES or entry.is_dir()) and not is_mask_folder(entry)
         ]
         self.has_videos = any(not entry.is_dir() for entry in self.entries)
-
-
-def is_mask_folder(path: Path) -> bool:
-    name = path.name.lower()
-    return (name.endswith("_gt") or name == "gt") and path.is_dir()
 
 
 def clip_places(folder: Path) -> list[ClipPlace]:

@@ -13,9 +13,6 @@ from PIL import Image, ImageOps
 from fastcdfg.errors import InputError
 from fastcdfg.video.clip import Clip, Damage, check_frame_size
 
-IMAGE_SUFFIXES = frozenset(
-    [".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"]
-)
 _FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "PPM", "WEBP"]
 _LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 _COPY = re.compile(r"(.*\d)(?: \(\d+\)|[ -]+\(?copy\b.*)", re.IGNORECASE)
@@ -23,25 +20,6 @@ _COPY = re.compile(r"(.*\d)(?: \(\d+\)|[ -]+\(?copy\b.*)", re.IGNORECASE)
 # libtiff prints its errors itself, besides returning them, and Pillow has no setting for that.
 with suppress(OSError, AttributeError):
     ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)
-
-
-def natural_key(name: str) -> list[str | int]:
-    """Sorts `frame_2` before `frame_10`."""
-    return [
-        int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name.casefold()))
-    ]
-
-
-def visible_entries(folder: Path) -> list[Path]:
-    """A folder's entries in natural order, less what operating systems and unfinished writes leave there."""
-    entries = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "@eaDir"))]
-    return sorted(
-        entries, key=lambda path: (natural_key(path.name if path.is_dir() else path.stem), path.name)
-    )
-
-
-def image_files(folder: Path) -> list[Path]:
-    return [path for path in visible_entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def read_image(path: Path) -> np.ndarray | None:

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from fastcdfg import InputError
-from fastcdfg.support.files import atomic_path, check_output, check_writable, write_text
+from fastcdfg.support.files import atomic_path, check_output, write_text
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -36,7 +36,7 @@ def test_an_open_descriptor_is_refused_even_if_it_leads_to_a_file(tmp_path):
     with (tmp_path / "log").open("w") as log:
         for name in f"/dev/fd/{log.fileno()}", "-":
             with pytest.raises(InputError, match="not a device or a stream"):
-                check_writable(name)
+                check_output(name)
 
 
 def test_an_input_is_known_by_any_of_its_names(tmp_path):

@@ -6,7 +6,6 @@ import polars as pl
 import pytest
 
 from fastcdfg import InputError
-from fastcdfg.datasets.protection import refuse_domain_file
 from fastcdfg.support.skipping import skipping_unreadable
 from fastcdfg.video import find_clips
 from tests.samples import noise_frames, write_images
@@ -75,17 +74,3 @@ def test_fit_and_score_finish_their_work_and_then_fail(scenes, command, tmp_path
     read = [NESTED[0], *NESTED[2:]]
     assert pl.read_csv(scores)["clip"].unique(maintain_order=True).to_list() == read
     assert all((heat / f"{name}.npy").is_file() for name in read)
-
-
-def test_no_output_replaces_part_of_a_domain(scenes, command, tmp_path):
-    domain = shutil.copytree(scenes[0], tmp_path / "domain")
-    labels = (domain / "labels.csv").read_bytes()
-    assert "overwrite" in command("fit", domain, "--out", domain / "labels.csv", status=1).stderr
-    assert (domain / "labels.csv").read_bytes() == labels
-    (tmp_path / "link").symlink_to(domain / "labels.csv")
-    for path in (domain / "test/clip01.mp4", tmp_path / "link"):
-        with pytest.raises(InputError, match="overwrite"):
-            refuse_domain_file(path)
-    for name in ("gate.model", "annotated.mp4", "test/scores.csv"):
-        (domain / name).touch()
-        refuse_domain_file(domain / name)

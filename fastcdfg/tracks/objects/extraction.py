@@ -105,8 +105,7 @@ def extract_tracks(
     A row for each object in each frame: `frame` (from 1), `id`, `left`, `top`, `width`, `height`, `area`
     and `perimeter` in the video's pixels, and `type` (human, group or vehicle).
     """
-    if out is not None:
-        check_output(out, [*files_of(video), objects])
+    check_output(out, [*files_of(video), objects, certificate])
     rows = track_video(
         video,
         objects,

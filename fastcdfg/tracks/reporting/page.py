@@ -1,6 +1,5 @@
 """One self-contained page about a model and a set of tracks, with its tables and its video."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from fastcdfg.errors import InputError
-from fastcdfg.support.files import StrPath, check_output
+from fastcdfg.support.files import StrPath, check_outputs
 from fastcdfg.support.pages import figure_uri, write_page
 from fastcdfg.support.tables import write_csv
 from fastcdfg.tracks.columns import describe_set_aside
@@ -32,14 +31,10 @@ def table_files(page: StrPath) -> dict[str, Path]:
     return {name: Path(page).parent / f"{Path(page).stem}_{name}.csv" for name in _TABLES}
 
 
-def check_report(out: StrPath, video: StrPath | None, tracks: Any, background: Any, *others: StrPath) -> None:
+def check_report(out: StrPath, video: StrPath | None, tracks: Any, background: Any, *others: Any) -> None:
     """Raise, before the long work, if a report could not be written or would overwrite an input."""
     inputs = [file for each in (tracks, background, *others) for file in files_of(each)]
-    outputs = [out, *table_files(out).values(), *([video] if video else [])]
-    for output in outputs:
-        check_output(output, inputs)
-    if len({os.path.realpath(output) for output in outputs}) < len(outputs):
-        raise InputError(f"{video}: the page, its tables and the video need different names")
+    check_outputs([out, *table_files(out).values(), video], inputs)
     if video and not (isinstance(tracks, TrackedClip) or is_video(tracks) or is_video(background)):
         raise InputError("--video draws on footage: give a video as the tracks, or as --background")
 

@@ -5,11 +5,16 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fastcdfg.datasets.label_arrays import ARRAY_SUFFIXES
 from fastcdfg.errors import InputError
-from fastcdfg.video.find import entry_named
-from fastcdfg.video.folders import VIDEO_SUFFIXES, is_mask_folder
-from fastcdfg.video.images import image_files, natural_key, visible_entries
+from fastcdfg.support.listing import (
+    LABEL_SUFFIXES,
+    VIDEO_SUFFIXES,
+    entry_named,
+    image_files,
+    is_mask_folder,
+    natural_key,
+    visible_entries,
+)
 
 _SPLITS = (
     (("train",), ("test",)),
@@ -24,7 +29,8 @@ _FIRST_NAMES = {"input", "gt"} | {
 
 PIXEL_MASKS = "test_pixel_mask"
 _AVENUE_LABELS = "ground_truth_demo/testing_label_mask"
-_NAMED_LABELS = ("labels.csv", "test_frame_mask", PIXEL_MASKS, "testing_label_mask", _AVENUE_LABELS)
+LABEL_TABLE, LABEL_FOLDERS = "labels.csv", ("test_frame_mask", PIXEL_MASKS, "testing_label_mask")
+_NAMED_LABELS = (LABEL_TABLE, *LABEL_FOLDERS, _AVENUE_LABELS)
 _CAMERA_PREFIX = re.compile(r"(\d+)_")
 _SEARCH_DEPTH = 2  # folders; CDnet keeps its videos in categories
 
@@ -43,11 +49,13 @@ class DomainLayout:
 
     def find_labels(self) -> Path:
         """What `read_labels` needs. If nothing holds labels, that function says so."""
+        return self.existing_labels() or self.test or self.folder
+
+    def existing_labels(self) -> Path | None:
         if self.masks:
             return self.masks
         places = [self.folder, *([self.test.parent, self.test] if self.test else [])]
-        found = labels_in(*places) or entry_at(self.folder.absolute().parent, _AVENUE_LABELS)
-        return found or self.test or self.folder
+        return labels_in(*places) or entry_at(self.folder.absolute().parent, _AVENUE_LABELS)
 
 
 def entry_at(folder: Path, *routes: str) -> Path | None:
@@ -72,8 +80,7 @@ def labels_in(*folders: Path) -> Path | None:
 
 def _holds_labels(folder: Path) -> bool:
     return folder.is_dir() and any(
-        entry.suffix.lower() in (".m", *ARRAY_SUFFIXES) or is_mask_folder(entry)
-        for entry in visible_entries(folder)
+        entry.suffix.lower() in LABEL_SUFFIXES or is_mask_folder(entry) for entry in visible_entries(folder)
     )
 
 
