@@ -99,7 +99,7 @@ def _measurer(domain: Domain) -> Callable[[Mapping[Constant, float]], Figures]:
     recipe, runtime = Recipe("motion", None, 0.01), Runtime(threads=1)
     cues = [motion.MotionCue(recipe, runtime), presence.PresenceCue(recipe, runtime)]
     view, labels = view_of(domain.train, None), labels_of(domain)
-    sample = read_sample(cues, domain.train, view, ahead=False, progress=False)
+    sample = read_sample(cues, domain.train, view, runtime)
     tests = [
         (clip, FrameDescriber(view, cues, clip.fps, clip).describe(clip.frames())) for clip in domain.test
     ]

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -86,3 +88,33 @@ def command():
         return done
 
     return run
+
+
+@pytest.fixture
+def sharing_every_job(monkeypatch):
+    """Even tiny jobs start a worker, which takes the first of them. It lists the jobs that workers did."""
+    from fastcdfg.support import workers
+    from fastcdfg.support.runtime import Runtime
+
+    if Runtime().thread_count < 2:
+        pytest.skip("workers need a second core")
+    run, fed_worker, has_job, finished = workers._Worker.run, workers._fed_worker, threading.Semaphore(0), []
+
+    def counted_run(worker, job, advance):
+        is_first, worker.has_run = not hasattr(worker, "has_run"), True
+        if is_first:
+            has_job.release()
+        result = run(worker, job, advance)
+        finished.append(job)
+        return result
+
+    @contextmanager
+    def busy_worker(feed):
+        with fed_worker(feed):
+            assert has_job.acquire(timeout=120)
+            yield
+
+    monkeypatch.setattr(workers, "MIN_FRAMES_PER_PROCESS", 1)
+    monkeypatch.setattr(workers, "_fed_worker", busy_worker)
+    monkeypatch.setattr(workers._Worker, "run", counted_run)
+    return finished

@@ -157,7 +157,6 @@ class Detector:
         report_rates(own + source_clips, fps)
         cues = [cue(self._recipe, self.runtime) for cue in CUES.values() if cue.serves(self._recipe)]
         scoring = [cue for cue in cues if isinstance(cue, ScoringCue)]
-        reading = {"ahead": self.runtime.thread_count > 1, "progress": progress}
         with self.runtime.limited():
             view, source_sample = (
                 view_of(own, self._exclude, ignores_text=self._recipe.settings is None),
@@ -165,8 +164,10 @@ class Detector:
             )
             if source_clips:
                 source_view = View(first_frame(source_clips[0]).pixels.shape, None)
-                source_sample = read_sample(scoring, source_clips, source_view, **reading)
-            sample = read_sample(scoring, own, view, **reading)
+                source_sample = read_sample(
+                    scoring, source_clips, source_view, self.runtime, progress=progress
+                )
+            sample = read_sample(scoring, own, view, self.runtime, progress=progress)
             self._model, self.summary_ = fit_model(
                 self._recipe, cues, view, own, sample, source_sample, is_trusted
             )

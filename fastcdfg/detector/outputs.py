@@ -1,12 +1,6 @@
 """Scoring clips into files: the tables, heat maps, annotated video and page."""
 
-import copy
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
-from itertools import islice, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +9,7 @@ import polars as pl
 from fastcdfg.datasets.domains import test_clips
 from fastcdfg.datasets.labels import files_of_labels
 from fastcdfg.descriptors.motion import ASSUMED_FPS
-from fastcdfg.descriptors.store import write_rows
-from fastcdfg.detector.analyzer import FrameScore
+from fastcdfg.detector.clip_scoring import Viewer, score_each
 from fastcdfg.detector.cues.base import STILL_SECONDS
 from fastcdfg.detector.detector import Clips, ClipScores, Detector
 from fastcdfg.detector.sampling import first_frame
@@ -24,12 +17,11 @@ from fastcdfg.detector.score_table import score_table
 from fastcdfg.errors import InputError
 from fastcdfg.events import Box
 from fastcdfg.support.files import StrPath, atomic_path, check_outputs
-from fastcdfg.support.progress import Advance, progress_bar
+from fastcdfg.support.progress import progress_bar
 from fastcdfg.support.tables import write_csv
-from fastcdfg.video import Clip, Frame, report_rates
+from fastcdfg.video import Clip, report_rates
 from fastcdfg.video.find import require_distinct_names
 
-_Viewer = Callable[[str, Frame, FrameScore], None]
 _EVENT_COLUMNS = (
     {"clip": str, "first": int, "last": int, "peak_frame": int, "peak_score": float}
     | dict.fromkeys(Box._fields, int)
@@ -82,7 +74,7 @@ def score_clips(
 
     # Each file takes its place only when every clip has been scored.
     with ExitStack() as stack:
-        viewers: list[_Viewer] = []
+        viewers: list[Viewer] = []
         if video is not None:
             from fastcdfg.detector.drawing import video_writer
 
@@ -101,17 +93,9 @@ def score_clips(
         advance = stack.enter_context(progress_bar("scoring", frames, show=progress))
         scratch_files = {name: stack.enter_context(atomic_path(file)) for name, file in heat_files.items()}
 
-        def collect(clip: Clip, results: Iterator[FrameScore]) -> ClipScores:
-            shown = _shown(clip, results, viewers, advance)
-            return ClipScores.collect(
-                clip.name, shown if heat is None else _saving_heat(shown, scratch_files[clip.name])
-            )
-
-        # Viewers need the clips in turn, and a network already keeps every core busy.
-        if viewers or model.recipe.uses_network or not 1 < detector.runtime.thread_count <= len(found):
-            scores = [collect(clip, detector.score_frames(clip, still=still)) for clip in found]
-        else:
-            scores = _score_side_by_side(detector, found, still, collect)
+        scores = score_each(
+            detector, found, still=still, heat_files=scratch_files, viewers=viewers, advance=advance
+        )
         if report is not None:
             page.write(report, scores)
     if out is not None:
@@ -119,29 +103,6 @@ def score_clips(
     if events is not None:
         write_csv(_event_table(scores), events)
     return scores
-
-
-def _score_side_by_side(
-    detector: Detector,
-    clips: list[Clip],
-    still: float,
-    collect: Callable[[Clip, Iterator[FrameScore]], ClipScores],
-) -> list[ClipScores]:
-    """Each thread scores whole clips, which costs less than handing frames from one thread to another."""
-    serial, is_over = copy.copy(detector), threading.Event()
-    serial.runtime = replace(detector.runtime, threads=1)
-
-    def score(clip: Clip) -> ClipScores:
-        return collect(
-            clip, takewhile(lambda _: not is_over.is_set(), serial.score_frames(clip, still=still))
-        )
-
-    with serial.runtime.limited(), ThreadPoolExecutor(detector.runtime.thread_count) as pool:
-        try:
-            return list(pool.map(score, clips))
-        finally:
-            # After an error or an interrupt, the other threads must not finish their long clips.
-            is_over.set()
 
 
 def _anomalous_frames(labels: Path, clips: list[Clip], fps: float | None) -> dict[str, np.ndarray]:
@@ -158,33 +119,6 @@ def _anomalous_frames(labels: Path, clips: list[Clip], fps: float | None) -> dic
     for name, truth in read_ground_truth(labels, lengths, "the scoring run", fps).clips.items():
         flags[name][truth.rows] = truth.labels
     return flags
-
-
-def _shown(
-    clip: Clip, results: Iterator[FrameScore], viewers: list[_Viewer], advance: Advance
-) -> Iterator[FrameScore]:
-    # Scoring runs ahead on shrunken frames, so those who need whole ones get a decoder of their own.
-    frames = copy.copy(clip).frames()
-    for result in results:
-        if viewers:
-            frame = next(frames)
-            for viewer in viewers:
-                viewer(clip.name, frame, result)
-        advance(1)
-        yield result
-
-
-def _saving_heat(results: Iterator[FrameScore], path: Path) -> list[FrameScore]:
-    """Write the heat maps as they come, and give the results without them."""
-    kept: list[FrameScore] = []
-
-    def batches() -> Iterator[np.ndarray]:
-        while batch := list(islice(results, 64)):
-            kept.extend(replace(result, heat=None) for result in batch)
-            yield np.array([result.heat for result in batch], np.float16)
-
-    write_rows(path, batches())
-    return kept
 
 
 def _event_table(scores: list[ClipScores]) -> pl.DataFrame:

@@ -2,11 +2,11 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,9 @@ from fastcdfg.detector.nuisances.overlay import text_lines
 from fastcdfg.detector.view import Observation, View
 from fastcdfg.errors import InputError
 from fastcdfg.support.profiling import stage
-from fastcdfg.support.progress import progress_bar
+from fastcdfg.support.progress import Advance, progress_bar
+from fastcdfg.support.runtime import Runtime
+from fastcdfg.support.workers import share_jobs
 from fastcdfg.video import ArrayPixels, Clip, Frame
 from fastcdfg.video.clip import report_warnings
 from fastcdfg.video.stabilization import reference_view, same_view
@@ -116,54 +118,81 @@ def _is_blank(image: np.ndarray) -> bool:
 
 
 def read_sample(
-    cues: Sequence[ScoringCue], clips: list[Clip], view: View, *, ahead: bool, progress: bool
+    cues: Sequence[ScoringCue], clips: list[Clip], view: View, runtime: Runtime, *, progress: bool = False
 ) -> TrainingSample:
     """Every frame or, past `MAX_FRAMES`, runs of frames that are spread evenly over the clips."""
-    lengths = [clip.length for clip in clips]
-    total = sum(lengths)
+    starts = list(accumulate((clip.length for clip in clips), initial=0))
+    total = starts.pop()
     period = math.ceil(total / (MAX_FRAMES // RUN_FRAMES)) if total > MAX_FRAMES else RUN_FRAMES
     if period > RUN_FRAMES:
         log.info("fitting on about %s of the %s frames, spread evenly", f"{MAX_FRAMES:,}", f"{total:,}")
-    warm_up, still_period = (
-        min(WARM_UP_FRAMES, period - RUN_FRAMES),
-        math.ceil(min(total, MAX_FRAMES) / STILLS),
+    fps = next((clip.fps for clip in clips if clip.fps), None)
+    sampler = _Sampler(cues, view, fps, period, math.ceil(min(total, MAX_FRAMES) / STILLS))
+    chosen = [
+        index
+        for index, (clip, start) in enumerate(zip(clips, starts, strict=True))
+        if not (clip.length and RUN_FRAMES <= start % period <= period - clip.length)
+    ]
+    # A network already keeps every core busy.
+    is_shared = not cues[0].recipe.uses_network
+    frames = [clips[index].length if is_shared and clips[index].files else 0 for index in chosen]
+    with progress_bar("fitting", min(total, MAX_FRAMES), show=progress) as advance:
+        jobs = [(clips[index], starts[index]) for index in chosen]
+        read = dict(share_jobs(sampler.read, jobs, frames, runtime, advance))
+    sampled = [(index, frame) for job, index in enumerate(chosen) for frame in read[job]]
+    if len(sampled) < MIN_FRAMES:
+        raise InputError(f"{clips[0]}: fitting needs at least {MIN_FRAMES} frames, not {len(sampled)}")
+    rows, numbers, elapsed, stills = zip(*(frame for _, frame in sampled), strict=True)
+    return TrainingSample(
+        [Described(frames, np.array(elapsed)) for frames in zip(*rows, strict=True)],
+        np.array([index for index, _ in sampled]),
+        np.array(numbers),
+        {index: still for index, still in enumerate(stills) if still},
     )
-    model_fps = next((clip.fps for clip in clips if clip.fps), None)
 
-    def frames_read(clip: Clip, start: int) -> Iterator[Frame]:
-        return (
+
+class _SampledFrame(NamedTuple):
+    descriptions: Sequence[np.ndarray]
+    number: int
+    elapsed: float  # seconds since the frame before; infinite where a run of frames begins
+    still: Observation | None
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    """Of all the clips' frames in a row, it keeps the first RUN_FRAMES of each `period`."""
+
+    cues: Sequence[ScoringCue]
+    view: View
+    fps: float | None  # for a clip that has no rate of its own
+    period: int
+    still_period: int  # in kept frames
+
+    def read(self, job: tuple[Clip, int], runtime: Runtime, advance: Advance) -> list[_SampledFrame]:
+        """A job is a clip, and the number of frames in the clips before it."""
+        (clip, start), warm_up = job, min(WARM_UP_FRAMES, self.period - RUN_FRAMES)
+        frames = (
             frame
             for frame in clip.frames()
-            if (start + frame.number - 1 + warm_up) % period < RUN_FRAMES + warm_up
+            if (start + frame.number - 1 + warm_up) % self.period < RUN_FRAMES + warm_up
         )
-
-    rows: list[Sequence[np.ndarray]] = []
-    places, elapsed, stills = [], [], {}
-    with progress_bar("fitting", min(total, MAX_FRAMES), show=progress) as advance:
-        for index, (clip, start, length) in enumerate(
-            zip(clips, accumulate(lengths, initial=0), lengths, strict=False)
+        describer = FrameDescriber(self.view, self.cues, clip.fps or self.fps, clip)
+        kept: list[_SampledFrame] = []
+        runs, offset = divmod(start, self.period)
+        kept_before = runs * RUN_FRAMES + min(offset, RUN_FRAMES)
+        for observation, descriptions in chain.from_iterable(
+            describer.describe_batches(frames, ahead=runtime.thread_count > 1)
         ):
-            if length and RUN_FRAMES <= start % period <= period - length:
+            number = observation.frame.number
+            if descriptions is None or (start + number - 1) % self.period >= RUN_FRAMES:
                 continue
-            describer, last = FrameDescriber(view, cues, clip.fps or model_fps, clip), -1
-            for observation, descriptions in chain.from_iterable(
-                describer.describe_batches(frames_read(clip, start), ahead=ahead)
-            ):
-                number = observation.frame.number
-                if descriptions is None or (start + number - 1) % period >= RUN_FRAMES:
-                    continue
-                if len(rows) % still_period == 0:
-                    stills[len(rows)] = _without_decoded_frame(observation)
-                rows.append(descriptions)
-                places.append((index, number))
-                elapsed.append(observation.elapsed if number == last + 1 else math.inf)
-                last = number
-                advance(1)
-            report_warnings(clip, clip.warnings)
-    if len(rows) < MIN_FRAMES:
-        raise InputError(f"{clips[0]}: fitting needs at least {MIN_FRAMES} frames, not {len(rows)}")
-    described = [Described(frames, np.array(elapsed)) for frames in zip(*rows, strict=True)]
-    return TrainingSample(described, *np.transpose(places), stills)  # type: ignore[call-arg]
+            elapsed = observation.elapsed if kept and number == kept[-1].number + 1 else math.inf
+            is_still = (kept_before + len(kept)) % self.still_period == 0
+            still = _without_decoded_frame(observation) if is_still else None
+            kept.append(_SampledFrame(descriptions, number, elapsed, still))
+            advance(1)
+        report_warnings(clip, clip.warnings)
+        return kept
 
 
 def _without_decoded_frame(observation: Observation) -> Observation:

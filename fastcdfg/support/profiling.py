@@ -150,6 +150,10 @@ def profile() -> Iterator[Profile]:
         taken.sample_memory()
 
 
+def is_profiling() -> bool:
+    return _active is not None
+
+
 def stage(name: str, frames: int = 0) -> AbstractContextManager[Any]:
     """Count a block, which handles this many frames, towards a stage."""
     return _OFF if _active is None else _active.span(name, frames)

@@ -6,11 +6,15 @@ from contextlib import contextmanager
 Advance = Callable[[int], None]
 
 
+def ignore_progress(_count: int) -> None:
+    return
+
+
 @contextmanager
 def progress_bar(title: str, total: int, *, show: bool) -> Iterator[Advance]:
     """Yield a function that counts finished units."""
     if not show or total == 0:
-        yield lambda _count: None
+        yield ignore_progress
         return
     from rich import console, progress
 

@@ -12,6 +12,7 @@ from fastcdfg.descriptors import open_descriptor
 from fastcdfg.detector import sampling
 from fastcdfg.detector.alarms import EventTracker, Evidence
 from fastcdfg.detector.describing import FrameDescriber
+from fastcdfg.support.runtime import Runtime
 from fastcdfg.video import ArrayClip, find_clips
 from tests.detector.walkway import HEIGHT, WIDTH, Thing, film, with_cyclist
 
@@ -287,7 +288,7 @@ def test_long_training_keeps_a_bounded_even_sample(detector, monkeypatch):
     frames = film(600)
     clips = [ArrayClip(part) for part in np.split(frames, [30, 140, 190, 430])]
     view, cues = sampling.view_of(clips, None), detector.model_.scoring_cues
-    sample = sampling.read_sample(cues, clips, view, ahead=False, progress=False).described[0].frames
+    sample = sampling.read_sample(cues, clips, view, Runtime(threads=1)).described[0].frames
     whole = [
         grid
         for clip in clips

@@ -102,15 +102,19 @@ def test_a_failure_in_a_later_clip_leaves_no_output(detector, tmp_path):
     assert not list(out.iterdir())
 
 
-def test_clips_scored_side_by_side_get_the_scores_of_each_alone(detector):
-    clips = [ArrayClip(with_cyclist(20 + seed, seed), f"clip{seed}") for seed in range(4)]
-    for clip, result in zip(clips, score_clips(detector, clips), strict=True):
-        alone = detector.score(clip)
-        assert (result.name, list(result.score), result.events) == (
-            clip.name,
-            list(alone.score),
-            alone.events,
-        )
+def test_workers_fit_and_score_as_one_process_does(sharing_every_job, tmp_path):
+    domain = write_domain(CAMERAS[0], tmp_path / "plaza", train_clips=3, test_clips=3)
+
+    def outputs(threads):
+        out = tmp_path / str(threads)
+        detector = Detector(threads=threads).fit(domain)
+        detector.save(out / "model")
+        score_clips(detector, domain, out=out / "scores.csv", events=out / "events.csv", heat=out)
+        return {file.name: file.read_bytes() for file in out.iterdir()}
+
+    alone = outputs(1)
+    assert len(alone) == 6 and not sharing_every_job
+    assert outputs(2) == alone and len(sharing_every_job) >= 2
 
 
 def test_a_text_file_is_not_a_clip(detector, tmp_path):
