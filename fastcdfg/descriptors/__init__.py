@@ -92,7 +92,7 @@ def open_descriptor(
     if is_motion(choice):
         from fastcdfg.descriptors.motion import MotionDescriptor
 
-        return MotionDescriptor(runtime)
+        return MotionDescriptor()
     if not needs_onnx(choice):
         from fastcdfg.descriptors.own import FeatureFolder, FunctionDescriptor
 

@@ -23,8 +23,11 @@ class Descriptor(ABC):
     precision: str | None  # None where the arithmetic is the user's
 
     is_cached = True
-    is_thread_safe = True
-    """Whether several clips may be described at once, each on a thread of its own."""
+    is_thread_safe = False
+    """Whether several clips should be described at once, each on a thread of its own."""
+
+    uses_workers = False
+    """Whether clips should be shared with worker processes, to which the descriptor is pickled."""
 
     min_deviation = 0.0
     """The least deviation that a column of training vectors is taken to have; see `with_min_deviation`."""

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import cv2
+import numba
 import numpy as np
 
 from fastcdfg.descriptors.base import Descriptor
 from fastcdfg.descriptors.motion_scene import MotionScene, fit_motion_scene
 from fastcdfg.support.ahead import read_ahead
 from fastcdfg.support.profiling import stage
-from fastcdfg.support.runtime import Runtime
 from fastcdfg.video import Clip, Frame
 from fastcdfg.video.frame import resize
 from fastcdfg_kernels.arrays import Array, to_host
@@ -157,10 +157,8 @@ class MotionStream:
 
 class MotionDescriptor(Descriptor):
     name, precision = "motion", "fp32"
+    uses_workers = True
     min_deviation = 0.03  # of vectors from 0 to 1; half the deviation that light traffic gives
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._threads = runtime.thread_count
 
     def identity(self, clip: Clip) -> object:
         return self.name, REVISION, clip.timing
@@ -177,7 +175,7 @@ class MotionDescriptor(Descriptor):
     def _grids(self, clip: Clip) -> Iterator[np.ndarray]:
         images = ((frame, frame.pixels.luma(working_shape(frame.pixels.shape))) for frame in clip.frames())
         stream, previous = self.stream(clip.fps), None
-        for frame, image in read_ahead(images, 4) if self._threads > 1 else images:
+        for frame, image in read_ahead(images, 4) if numba.get_num_threads() > 1 else images:
             yield stream.push(image, frame_steps(previous, frame, clip.fps))
             previous = frame
 

@@ -36,7 +36,6 @@ class FunctionDescriptor(Descriptor):
     """The function takes a clip as uint8 (frames, height, width), with a last axis of RGB if `colour`."""
 
     precision = None
-    is_thread_safe = False
 
     def __init__(self, name: str, function: Callable[..., Any], colour: bool) -> None:
         self.name, self._function, self._colour = name, function, colour

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -17,6 +18,8 @@ from fastcdfg.errors import InputError
 from fastcdfg.support.cache import cache_folder, content_key, seal, verified_note
 from fastcdfg.support.files import StrPath, atomic_path
 from fastcdfg.support.progress import Advance, progress_bar
+from fastcdfg.support.runtime import Runtime
+from fastcdfg.support.workers import share_jobs
 from fastcdfg.video import Clip
 from fastcdfg.video.clip import report_warnings
 from fastcdfg_kernels.arrays import Array, array_namespace, to_host
@@ -76,12 +79,22 @@ def fill_cache(
                 path, rows = todo[index], _until(stop, map(itemgetter(1), batches))
                 entries[path] = _write(path, descriptor, missing[path], rows, advance)
 
-        if descriptor.is_thread_safe and len(missing) > 1:
+        if descriptor.uses_workers:
+            jobs, runtime = list(missing.items()), Runtime(threads=numba.get_num_threads())
+            sizes = [clip.length if clip.files else 0 for _, clip in jobs]
+            described = share_jobs(partial(_describe_one, descriptor), jobs, sizes, runtime, advance)
+            entries |= {jobs[index][0]: entry for index, entry in described}
+        elif descriptor.is_thread_safe and len(missing) > 1:
             longest_first = sorted(missing, key=lambda path: -missing[path].length)
             _on_threads(describe, [[path] for path in longest_first], stop)
         elif missing:
             describe(list(missing))
     return [entries[path] for path in paths]
+
+
+def _describe_one(descriptor: Descriptor, job: tuple[Path, Clip], _: Runtime, advance: Advance) -> Entry:
+    path, clip = job
+    return _write(path, descriptor, clip, map(itemgetter(1), descriptor.describe([clip])), advance)
 
 
 def _on_threads(work: Callable[[Any], None], jobs: Sequence[Any], stop: threading.Event) -> None:

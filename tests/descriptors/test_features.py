@@ -246,3 +246,12 @@ def test_motion_describes_several_clips_at_once(monkeypatch):
     expected = np.concatenate([rows for _, rows in open_descriptor("motion").describe(clips)])
     monkeypatch.setattr(MotionDescriptor, "describe", lambda *given: (meeting.wait(), describe(*given))[1])
     assert np.array_equal(features(clips, "motion"), expected)
+
+
+def test_workers_describe_motion_as_one_process_does(sharing_every_job, scenes, monkeypatch, tmp_path):
+    def described(threads):
+        monkeypatch.setenv("FASTCDFG_CACHE", str(tmp_path / str(threads)))
+        return features(scenes[0] / "test", "motion", threads=threads)
+
+    np.testing.assert_array_equal(described(2), described(1))
+    assert sharing_every_job
