@@ -14,7 +14,9 @@ from numba import njit
 from fastcdfg_kernels.compiling import kernel
 from fastcdfg_kernels.simd import (
     LANES,
+    PAIRS_PER_STEP,
     add_pair_products,
+    arrange_pairs,
     lane_sum,
     load,
     load_broadcast,
@@ -110,6 +112,8 @@ def _pack_panels(rows: np.ndarray, scratch: np.ndarray, words: np.ndarray, steps
             for lane in range(LANES):
                 for row in range(PANEL):
                     words[panel, vector * LANES + lane, row] = scratch[0, vector, row, lane]
+        for offset in range(panel * words[0].size, (panel + 1) * words[0].size, LANES):
+            store(words, offset, arrange_pairs(load(words, offset)))
 
 
 @kernel(nogil=True)
@@ -143,9 +147,11 @@ def quantize(
 
 
 @njit(forceinline=True)
-def _accumulate(sums: Any, words: np.ndarray, offset: int, left: Any, right: Any) -> Any:
-    pair = load_broadcast(words, offset)
-    return add_pair_products(sums[0], pair, left), add_pair_products(sums[1], pair, right)
+def _accumulate(sums: Any, words: np.ndarray, offset: int, weight_words: np.ndarray, start: int) -> Any:
+    return (
+        add_pair_products(sums[0], words, offset, weight_words, start, PANEL),
+        add_pair_products(sums[1], words, offset, weight_words, start + LANES, PANEL),
+    )
 
 
 @njit(forceinline=True)
@@ -171,7 +177,7 @@ def multiply(
     matrices, panels, depth, _ = weight_words.shape
     out_stride = products.shape[1]
     # The weights come from main memory, so each pass over a panel fetches its share of the next one.
-    ahead = -(-PANEL // blocks)
+    ahead = -(-PANEL * PAIRS_PER_STEP // blocks)
     for matrix in range(matrices):
         for panel in range(panels):
             index = matrix * panels + panel
@@ -183,17 +189,16 @@ def multiply(
                 at_rows = (matrix * words.shape[1] + block) * depth * BLOCK_ROWS
                 at_weights = index * depth * PANEL
                 for _ in range(depth // LANES):
-                    for lane in range(LANES):
-                        left = load(weight_words, at_weights + lane * PANEL)
-                        right = load(weight_words, at_weights + lane * PANEL + LANES)
+                    for lane in range(0, LANES, PAIRS_PER_STEP):
+                        at, start = at_rows + lane, at_weights + lane * PANEL
                         prefetch(weight_words, upcoming)
                         upcoming += ahead
-                        s0 = _accumulate(s0, words, at_rows + lane, left, right)
-                        s1 = _accumulate(s1, words, at_rows + lane + LANES, left, right)
-                        s2 = _accumulate(s2, words, at_rows + lane + 2 * LANES, left, right)
-                        s3 = _accumulate(s3, words, at_rows + lane + 3 * LANES, left, right)
-                        s4 = _accumulate(s4, words, at_rows + lane + 4 * LANES, left, right)
-                        s5 = _accumulate(s5, words, at_rows + lane + 5 * LANES, left, right)
+                        s0 = _accumulate(s0, words, at, weight_words, start)
+                        s1 = _accumulate(s1, words, at + LANES, weight_words, start)
+                        s2 = _accumulate(s2, words, at + 2 * LANES, weight_words, start)
+                        s3 = _accumulate(s3, words, at + 3 * LANES, weight_words, start)
+                        s4 = _accumulate(s4, words, at + 4 * LANES, weight_words, start)
+                        s5 = _accumulate(s5, words, at + 5 * LANES, weight_words, start)
                     at_rows += BLOCK_ROWS * LANES
                     at_weights += PANEL * LANES
                 row = block * BLOCK_ROWS

@@ -1,11 +1,13 @@
 """A machine-width vector type for Numba.
 
 Numba's loop vectorizer cannot hold a block of sums in registers or find the paired 16-bit multiply,
-and the convolution needs both. All that is emitted here is portable LLVM IR: only the width depends on
-the CPU. Loads and stores take an element offset into a C-contiguous array, and check no bounds.
+and the convolution needs both. All that is emitted here is portable LLVM IR: the CPU decides only the
+width, and the order of the weights in that multiply. Loads and stores take an element offset into a
+C-contiguous array, and check no bounds.
 """
 
 import operator
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -23,10 +25,14 @@ CPU_FEATURES = frozenset(
     if feature.startswith("+")
 )
 LANES = 16 if "avx512bw" in CPU_FEATURES else 8 if "avx2" in CPU_FEATURES else 4
+IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
+# x86 broadcasts one pair of int16 straight from memory. Arm loads a vector of pairs, and picks from that.
+PAIRS_PER_STEP = LANES if IS_ARM else 1
 
 _INT32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_INT32, LANES)
+_SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
 Lowering = tuple[Any, Callable[..., Any]]
 
 
@@ -155,16 +161,67 @@ def round_into_pairs(_typing: Any, low: Any, high: Any) -> Lowering:
 
 
 @intrinsic
-def add_pair_products(_typing: Any, sums: Any, left: Any, right: Any) -> Lowering:
-    """To each lane of `sums`, add the dot product of that lane's two int16 pairs."""
+def arrange_pairs(_typing: Any, pairs: Any) -> Lowering:
+    """Put a vector of int16 pairs into the order that `add_pair_products` wants its weights in."""
 
-    def emit(builder: Any, sums: Any, left: Any, right: Any) -> Any:
-        halves, widened = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(_INT32, 2 * LANES)
-        products = builder.mul(*(builder.sext(builder.bitcast(v, halves), widened) for v in (left, right)))
-        even, odd = (_shuffle(builder, products, range(first, 2 * LANES, 2)) for first in (0, 1))
-        return builder.add(sums, builder.add(even, odd))
+    def emit(builder: Any, pairs: Any) -> Any:
+        if not IS_ARM:
+            return pairs
+        firsts_then_seconds = [*range(0, 2 * LANES, 2), *range(1, 2 * LANES, 2)]
+        return builder.bitcast(_shuffle(builder, builder.bitcast(pairs, _SHORTS), firsts_then_seconds), _INTS)
 
-    return _lowering(ints(ints, ints, ints), emit)
+    return _lowering(ints(ints), emit)
+
+
+@intrinsic
+def add_pair_products(
+    _typing: Any, sums: Any, row: Any, offset: Any, weights: Any, start: Any, stride: Any
+) -> Lowering:
+    """To each lane of `sums`, add the dot product of PAIRS_PER_STEP int16 pairs with that lane's weights.
+
+    The pairs begin at `offset` in `row`. Each has a vector of `weights` from `arrange_pairs`, and those
+    vectors lie `stride` apart from `start` on.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums, row, offset, weights, start, stride = args
+
+        def read(kind: Any, array_type: Any, array: Any, at: Any) -> Any:
+            element = builder.gep(context.make_array(array_type)(context, builder, array).data, [at])
+            return builder.load(builder.bitcast(element, kind.as_pointer()), align=4)
+
+        pairs = read(_SHORTS if IS_ARM else _INT32, signature.args[1], row, offset)
+        for pair in range(PAIRS_PER_STEP):
+            vector = read(_SHORTS, signature.args[3], weights, start)
+            if IS_ARM:
+                sums = _add_by_element(builder, sums, vector, pairs, 2 * pair)
+            else:
+                sums = _add_adjacent(builder, sums, vector, pairs)
+            start = builder.add(start, stride)
+        return sums
+
+    return ints(ints, row, types.intp, weights, types.intp, types.intp), emit
+
+
+def _widening_product(builder: Any, left: Any, right: Any) -> Any:
+    wide = ir.VectorType(_INT32, left.type.count)
+    return builder.mul(builder.sext(left, wide), builder.sext(right, wide))
+
+
+def _add_adjacent(builder: Any, sums: Any, weights: Any, pair: Any) -> Any:
+    """The pattern of x86's `pmaddwd` and `vpdpwssd`, which add adjacent products."""
+    products = _widening_product(builder, builder.bitcast(_splat(builder, pair), _SHORTS), weights)
+    even, odd = (_shuffle(builder, products, range(first, 2 * LANES, 2)) for first in (0, 1))
+    return builder.add(sums, builder.add(even, odd))
+
+
+def _add_by_element(builder: Any, sums: Any, weights: Any, values: Any, first: int) -> Any:
+    """The pattern of Arm's `smlal` and `smlal2`, which multiply half a vector by one element of another."""
+    for half in (0, 1):
+        part = _shuffle(builder, weights, range(half * LANES, (half + 1) * LANES))
+        value = _shuffle(builder, values, [first + half] * LANES)
+        sums = builder.add(sums, _widening_product(builder, part, value))
+    return sums
 
 
 def _define_arithmetic(operation: Any, instruction: str) -> None:

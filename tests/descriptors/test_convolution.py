@@ -1,13 +1,16 @@
 import os
+import re
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastcdfg_kernels.dense import dense_relu, pack_blocks
+from fastcdfg_kernels import simd
+from fastcdfg_kernels.dense import BLOCK_ROWS, PANEL, dense_relu, multiply, pack_blocks, words_shape
 from fastcdfg_kernels.winograd import Workspace, convolve, convolve_grey, pack_filters
 from tests import naive
 from tests.samples import relative_error
@@ -82,14 +85,46 @@ def test_shapes_that_do_not_fit_never_reach_the_kernels():
         pack_filters(np.ones((30, 30, 3, 3), np.float32))
 
 
-@pytest.mark.parametrize(("feature", "lanes"), [("", 4), ("+avx512bw", 16)])
-def test_other_vector_widths(feature, lanes, tmp_path):
-    """The width follows a feature list that LLVM does not see, so any CPU can run every width."""
+def multiplying_loop(instruction):
+    """The shortest loop of `multiply` that holds the instruction, from its label to its branch."""
+    rows, weights = np.ones((1, 32), np.float32), pack_blocks([np.ones((32, 32))], 32, 32)
+    arguments = np.zeros(words_shape(1, 1, 32), np.int32), rows, 1, *weights, rows
+    signature = tuple(map(numba.typeof, arguments))
+    # Code that comes from the cache has no assembly, so the kernel is compiled again with its own options.
+    fresh = numba.jit(**multiply.targetoptions | {"no_cpython_wrapper": True})(multiply.py_func)
+    fresh.compile(signature)
+    loops = re.findall(r"^(?=(\.?LBB\w+):(.*?\s\1)$)", fresh.inspect_asm(signature), re.M | re.S)
+    body = min((body for _, body in loops if re.search(instruction, body)), key=len)
+    return re.findall(r"^\t([a-z].*)", body, re.M)
+
+
+@pytest.mark.skipif(not simd.IS_ARM, reason="needs an Arm CPU, which .ci/emulated provides")
+def test_arm_takes_at_most_three_instructions_for_eight_products():
+    loop = multiplying_loop("smlal")
+    products = 4 * sum(line.startswith("smlal") for line in loop)
+    print(f"{len(loop)} instructions for {products} products")
+    assert products == BLOCK_ROWS * PANEL * 2 * simd.PAIRS_PER_STEP
+    assert len(loop) <= 3 * products / 8
+    assert not [line for line in loop if re.search(r"^st|\b(sp|x29)\b.*]", line)], "registers are spilled"
+
+
+@pytest.mark.skipif("avx2" not in simd.CPU_FEATURES, reason="needs AVX2")
+def test_x86_multiplies_in_pairs_and_keeps_its_sums_in_registers():
+    loop = multiplying_loop("vpmaddwd|vpdpwssd")
+    assert sum(line.startswith(("vpmaddwd", "vpdpwssd")) for line in loop) >= 2 * BLOCK_ROWS
+    assert not [line for line in loop if "(%rsp)" in line and "mm" in line]
+
+
+@pytest.mark.parametrize(
+    ("machine", "feature", "lanes"), [("x86_64", "", 4), ("x86_64", "+avx512bw", 16), ("aarch64", "", 4)]
+)
+def test_other_vector_layouts(machine, feature, lanes, tmp_path):
+    """The layout follows names that LLVM does not see, so any CPU can run every layout."""
     script = f"""
+from unittest.mock import patch
 import numba
-real, numba.config.CPU_FEATURES = numba.config.CPU_FEATURES, "{feature}"
-from fastcdfg_kernels import simd
-numba.config.CPU_FEATURES = real
+with patch("numba.config.CPU_FEATURES", "{feature}"), patch("platform.machine", lambda: "{machine}"):
+    from fastcdfg_kernels import simd
 assert simd.LANES == {lanes}
 from tests.descriptors import test_convolution as tests
 for pool in (False, True):
