@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 from safetensors.numpy import save_file
@@ -56,8 +57,9 @@ def _race(name: str, weights: Path | None, folder: Path, scratch: Path, quick: b
     def open_at(precision: str) -> VggDescriptor:
         return VggDescriptor(name, Runtime("cpu", precision, weights=weights))
 
-    ours = open_at("auto")
-    grey = np.stack([ours.shrink(frame) for frame in islice(find_clips(folder)[0].grey_frames(), 24)])
+    grey = np.stack(
+        [cv2.resize(frame, (SIDE, SIDE)) for frame in islice(find_clips(folder)[0].grey_frames(), 24)]
+    )
     results = {}
     for engine, forward in _forward_passes(open_at, grey, with_int8=weights is None):
         seconds, found = best_time(forward, 1 if quick else 3)

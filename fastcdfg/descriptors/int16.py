@@ -9,18 +9,28 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fastcdfg.descriptors.weights import DEVIATION, MEAN, SIDE, Layer, StoredLayer
 from fastcdfg_kernels.dense import BLOCK_ROWS, PackedWeights, dense_relu, pack_blocks
-from fastcdfg_kernels.winograd import Workspace, convolve, convolve_grey, pack_filters
+from fastcdfg_kernels.precompiling import precompile_convolution
+from fastcdfg_kernels.winograd import convolve, convolve_grey, pack_filters
+from fastcdfg_kernels.workspace import Workspace
 
-# Large maps go a frame at a time, to stay in cache. Smaller ones share each reading of the weights, among
-# as many frames as fit the memory that a large map needs anyway.
-_GROUPED_SIDE, _GROUP_FRAMES = 28, 3
+# How many frames go through a stage together, by the side of its maps in pixels. Large maps go a frame at a
+# time, to stay in cache. Small ones make up about a hundred tiles, which share one reading of the weights.
+_STAGE_FRAMES = {224: 1, 112: 1, 56: 1, 28: 2, 14: 6}
 _PACKED_ROWS = 32  # of a dense layer at a time, which is 3 MB of fc6
+_WORKSPACE_VALUES = 1 << 23  # 34 MB, of which a full batch uses 23
 
 
 class _Packed(NamedTuple):
     weights: PackedWeights
     bias: np.ndarray
-    pool: bool
+
+
+class _Stage(NamedTuple):
+    """The convolutions between two poolings. The last one pools."""
+
+    side: int
+    inputs: int
+    layers: list[_Packed]
 
 
 class Int16Vgg:
@@ -29,68 +39,71 @@ class Int16Vgg:
     batch_size = 2 * BLOCK_ROWS
 
     def __init__(self, layers: Iterable[StoredLayer], threads: int) -> None:
+        precompile_convolution()
         self.workers = threads
         self._local = threading.local()
-        self._per_frame: list[_Packed] = []
-        self._per_group: list[_Packed] = []
-        self._per_batch: list[_Packed] = []
-        self._dense: list[_Packed] = []
-        remaining, side, space = iter(layers), SIDE, Workspace()
-        self._first = next(remaining).read()
+        first, *others = layers
+        self._first = first.read()
         self._grey_filters, self._grey_bias = _fold_colours(self._first)
-        for layer in remaining:
-            if len(layer.spec.shape) == 2:
-                packed = pack_blocks(
-                    layer.row_blocks(space.array("weights", (_PACKED_ROWS, layer.spec.shape[1]))),
-                    *layer.spec.shape,
-                )
-                self._dense.append(_Packed(packed, layer.bias(), False))
-                continue
-            weight, bias, pool = layer.read(space.array("weights", layer.spec.shape))
-            small = self._per_group if side == _GROUPED_SIDE else self._per_batch
-            (self._per_frame if side > _GROUPED_SIDE else small).append(
-                _Packed(pack_filters(weight), bias, pool)
-            )
-            side //= 2 if pool else 1
+        self._stages: list[_Stage] = []
+        self._dense: list[_Packed] = []
+        stage, space = _Stage(SIDE, len(self._first.bias), []), Workspace(_WORKSPACE_VALUES)
+        for layer in others:
+            with space.temporary():
+                if len(layer.spec.shape) == 2:
+                    blocks = layer.row_blocks(space.array((_PACKED_ROWS, layer.spec.shape[1])))
+                    self._dense.append(_Packed(pack_blocks(blocks, *layer.spec.shape), layer.bias()))
+                    continue
+                weight, bias, pool = layer.read(space.array(layer.spec.shape))
+                stage.layers.append(_Packed(pack_filters(weight), bias))
+            if pool:
+                self._stages.append(stage)
+                stage = _Stage(stage.side // 2, len(bias), [])
+        self._pooled_shape = stage.side, stage.side, stage.inputs
 
     def run(self, frames: np.ndarray) -> np.ndarray:
         """fc7 for bytes of shape (batch, 224, 224) or, in RGB, (batch, 224, 224, 3)."""
         if not hasattr(self._local, "space"):
-            self._local.space = Workspace()
+            self._local.space = Workspace(_WORKSPACE_VALUES)
         space = self._local.space
-        side, channels = _GROUPED_SIDE // 2, len(self._per_group[-1].bias)
-        maps = space.array("batch", (len(frames), side, side, channels))
-        for start in range(0, len(frames), _GROUP_FRAMES):
-            group = slice(start, start + _GROUP_FRAMES)
-            maps[group] = _convolve_all(self._large_maps(frames[group], space), self._per_group, space)
-        rows = _convolve_all(maps, self._per_batch, space).transpose(0, 3, 1, 2).reshape(len(frames), -1)
-        for layer in self._dense:
-            rows = dense_relu(rows, layer.weights, layer.bias)
+        with space.temporary():
+            maps = space.array((len(frames), *self._pooled_shape))
+            self._run_stages(self._stages, frames, maps, space)
+            channels_first = maps.transpose(0, 3, 1, 2)
+            rows = space.array(channels_first.shape)
+            rows[...] = channels_first
+            for layer in self._dense:
+                rows = dense_relu(rows.reshape(len(frames), -1), layer.weights, layer.bias)
         return rows
 
-    def _large_maps(self, frames: np.ndarray, space: Workspace) -> np.ndarray:
-        maps = space.array(
-            "group", (len(frames), _GROUPED_SIDE, _GROUPED_SIDE, len(self._per_frame[-1].bias))
-        )
-        padded = np.zeros((SIDE + 2, SIDE + 2), np.float32)
-        for index, frame in enumerate(frames):
-            first = space.array("odd", (1, SIDE, SIDE, self._grey_bias.shape[2]))
-            if frame.ndim == 3:
-                _convolve_colour(frame, self._first, first[0])
-            else:
-                padded[1:-1, 1:-1] = frame
-                convolve_grey(padded, self._grey_filters, self._grey_bias, first[0])
-            maps[index] = _convolve_all(first, self._per_frame, space)[0]
-        return maps
+    def _run_stages(
+        self, stages: list[_Stage], frames: np.ndarray, out: np.ndarray, space: Workspace
+    ) -> None:
+        """Fill `out` with the maps that the last of the stages gives."""
+        *earlier, stage = stages
+        for start in range(0, len(frames), _STAGE_FRAMES[stage.side]):
+            group = slice(start, start + _STAGE_FRAMES[stage.side])
+            with space.temporary():
+                maps = space.array((len(frames[group]), stage.side, stage.side, stage.inputs))
+                if earlier:
+                    self._run_stages(earlier, frames[group], maps, space)
+                elif frames.ndim == 4:
+                    _convolve_colour(frames[start], self._first, maps[0])
+                else:
+                    padded = np.pad(frames[start].astype(np.float32), 1)
+                    convolve_grey(padded, self._grey_filters, self._grey_bias, maps[0])
+                _convolve_stage(maps, stage.layers, out[group], space)
 
 
-def _convolve_all(maps: np.ndarray, layers: list[_Packed], space: Workspace) -> np.ndarray:
-    for number, (filters, bias, pool) in enumerate(layers):
-        side = maps.shape[1] // (2 if pool else 1)
-        out = space.array("odd" if number % 2 else "even", (len(maps), side, side, len(bias)))
-        convolve(maps, filters, bias, pool, out, space)
-        maps = out
-    return maps
+def _convolve_stage(maps: np.ndarray, layers: list[_Packed], out: np.ndarray, space: Workspace) -> None:
+    """Each layer writes over the input of the one before it, if that is large enough."""
+    spare = None
+    for weights, bias in layers[:-1]:
+        shape = (*maps.shape[:3], len(bias))
+        result = spare if spare is not None and spare.shape == shape else space.array(shape)
+        convolve(maps, weights, bias, False, result, space)
+        spare, maps = maps, result
+    convolve(maps, *layers[-1], True, out, space)
 
 
 def _convolve_colour(frame: np.ndarray, layer: Layer, out: np.ndarray) -> None:

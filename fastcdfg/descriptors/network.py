@@ -126,10 +126,6 @@ class NetworkDescriptor(Descriptor):
         else:
             write_int8(source, out, OnnxNetwork(source, "cpu", self._threads).input, seven_bits=_LACKS_VNNI)
 
-    def shrink(self, frame: np.ndarray) -> np.ndarray:
-        with stage("resize", 1):
-            return _shrink(frame, self.size)
-
     def describe(self, clips: Sequence[Clip]) -> Iterator[tuple[int, Array]]:
         """This thread decodes while others run the network. Batches span clips, to keep those busy."""
         (engine, network_threads, resizing_threads), size = self._load_once(), self.size
@@ -137,7 +133,9 @@ class NetworkDescriptor(Descriptor):
         def prepare(owned: tuple[int, Frame]) -> tuple[int, np.ndarray]:
             with stage("resize", 1):
                 pixels = owned[1].pixels
-                return owned[0], _shrink(pixels.rgb() if self._colour else pixels.grey(), size)
+                image = pixels.rgb() if self._colour else pixels.grey()
+                # The paper resizes straight to the input's size, with no crop.
+                return owned[0], cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
 
         def run(batch: list[tuple[int, np.ndarray]]) -> tuple[tuple[int, ...], Array]:
             owners, images = zip(*batch, strict=True)
@@ -159,11 +157,6 @@ class NetworkDescriptor(Descriptor):
                 stop = start + len(list(same))
                 yield owner, rows[start:stop]
                 start = stop
-
-
-def _shrink(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """The paper's resizing: straight to the input's size, with no crop."""
-    return cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
 
 
 class VggDescriptor(NetworkDescriptor):

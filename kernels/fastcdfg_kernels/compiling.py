@@ -38,6 +38,19 @@ def subroutine(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
 
 
+def awaits_caching(dispatcher: Any) -> bool:
+    """Whether the cache lacks a kernel for this CPU and could take it. If so, compiling is announced."""
+    with suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        processors = [processor for _, processor, _ in dispatcher._cache._cache_file._load_index()]
+        if dispatcher.targetctx.codegen().magic_tuple() not in processors and os.access(
+            cache_folder(), os.W_OK
+        ):
+            _announce_compiling()
+            return True
+    return False
+
+
 @cache
 def cache_folder() -> Path:
     """NUMBA_CACHE_DIR; else beside the sources, if that is writable or compiled; else the user's."""

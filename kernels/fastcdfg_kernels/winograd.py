@@ -4,13 +4,12 @@ A 6 × 6 tile of input gives 4 × 4 outputs for 36 multiplications instead of 14
 integers (see `dense`); the transforms and the activations are float32, channels last.
 """
 
-import mmap
 from typing import Any
 
 import numpy as np
 from numba import njit
 
-from fastcdfg_kernels.compiling import kernel
+from fastcdfg_kernels.compiling import kernel, subroutine
 from fastcdfg_kernels.dense import (
     BLOCK_ROWS,
     PANEL,
@@ -22,6 +21,7 @@ from fastcdfg_kernels.dense import (
     words_shape,
 )
 from fastcdfg_kernels.simd import LANES, load, load_broadcast, maximum, prefetch, splat, store
+from fastcdfg_kernels.workspace import Workspace
 
 # The tile is evaluated at 0, ±NEAR, ±FAR and infinity. Reciprocal points magnify rounding less than the
 # customary ±1 and ±2.
@@ -39,23 +39,9 @@ def pack_filters(filters: np.ndarray) -> PackedWeights:
         raise ValueError(f"the counts of inputs and outputs must be multiples of {PANEL}")
     # All positions at once would take four times the memory of the filters, so a third go at a time.
     parts = np.split(np.kron(line, line).astype(np.float32), 3)
-    out = Workspace().array("transformed", (len(parts[0]), outputs * inputs))
+    out = Workspace(len(parts[0]) * outputs * inputs).array((len(parts[0]), outputs * inputs))
     blocks = (np.matmul(part, filters.reshape(-1, 9).T, out=out).reshape(-1, inputs) for part in parts)
     return pack_blocks(blocks, outputs, inputs, POSITIONS)
-
-
-class Workspace:
-    """Arrays that one thread reuses from call to call, since fresh pages cost more than their use."""
-
-    def __init__(self) -> None:
-        self._buffers: dict[str, np.ndarray] = {}
-
-    def array(self, name: str, shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-        size = int(np.prod(shape))
-        if name not in self._buffers or self._buffers[name].size < size:
-            # The allocator would keep the memory of an outgrown array, whereas a mapping gives it back.
-            self._buffers[name] = np.frombuffer(mmap.mmap(-1, 4 * size, access=mmap.ACCESS_COPY), dtype)
-        return self._buffers[name][:size].reshape(shape)
 
 
 def convolve(
@@ -73,15 +59,20 @@ def convolve(
         raise ValueError("the filters do not fit the images and the bias")
     if out.shape != (count, height // shrink, width // shrink, outputs):
         raise ValueError("the output has the wrong shape")
-    # Small layers keep a batch of tiles in the second-level cache. Large ones need more tiles to repay
-    # the reading of their weights.
-    tiles = BLOCK_ROWS * max(2, outputs // 32)
-    words = space.array("words", words_shape(POSITIONS, tiles, inputs), np.int32)
-    # The extra line in each row keeps rows out of one another's cache sets.
-    products = space.array("products", (tiles, POSITIONS * outputs + WORDS_PER_LINE))
-    steps = space.array("steps", (tiles, POSITIONS))
-    scratch = space.array("scratch", (2 * LANES + inputs, POSITIONS))
-    _convolve(images, filters.words, filters.steps, bias, pool, out, words, steps, products, scratch)
+    # Each pass over a batch of tiles reads all the weights. Small layers keep the batch in the second-level
+    # cache, and large ones need more tiles to repay that reading. No pass is made for a small remainder.
+    blocks = -(-count * ((height + 3) // 4) * ((width + 3) // 4) // BLOCK_ROWS)
+    passes = max(1, round(blocks / max(2, outputs // 32)))
+    tiles = BLOCK_ROWS * max(1, -(-blocks // passes))
+    with space.temporary():
+        words = space.array(words_shape(POSITIONS, tiles, inputs), np.int32)
+        # The extra line in each row keeps rows out of one another's cache sets.
+        products = space.array((tiles, POSITIONS * outputs + WORDS_PER_LINE))
+        steps = space.array((tiles, POSITIONS))
+        scratch = space.array((2 * LANES + inputs, POSITIONS))
+        # The last block's unused rows are multiplied too, and stale bits would be slow denormal numbers.
+        steps[:] = 0
+        _convolve(images, filters.words, filters.steps, bias, pool, out, words, steps, products, scratch)
 
 
 @kernel(nogil=True, error_model="numpy")
@@ -158,7 +149,7 @@ def _store_line(array: np.ndarray, start: int, stride: int, line: Any) -> None:
         store(array, start + index * stride, line[index])
 
 
-@njit(error_model="numpy")
+@subroutine(error_model="numpy")
 def _transform_input(
     images: np.ndarray,
     image: int,
@@ -206,7 +197,7 @@ def _transform_input(
         )
 
 
-@njit(error_model="numpy")
+@subroutine(error_model="numpy")
 def _transform_output(
     products: np.ndarray,
     row: int,

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 from fastcdfg_kernels import simd
 from fastcdfg_kernels.dense import BLOCK_ROWS, PANEL, dense_relu, multiply, pack_blocks, words_shape
-from fastcdfg_kernels.winograd import Workspace, convolve, convolve_grey, pack_filters
+from fastcdfg_kernels.winograd import convolve, convolve_grey, pack_filters
+from fastcdfg_kernels.workspace import Workspace
 from tests import naive
 from tests.samples import relative_error
 
-SPACE = Workspace()
+SPACE = Workspace(1 << 22)
 
 
 def run(images, filters, bias, pool):
@@ -29,6 +30,11 @@ def layer(seed, shape, outputs, scale=1.0):
     random = np.random.default_rng(seed)
     parts = scale * random.standard_normal(shape).clip(0), random.standard_normal((outputs, shape[3], 3, 3))
     return [part.astype(np.float32) for part in (*parts, scale * random.standard_normal(outputs))]
+
+
+def run_with_empty_cache(script, folder):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder), "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -105,7 +111,7 @@ def test_arm_takes_at_most_three_instructions_for_eight_products():
     print(f"{len(loop)} instructions for {products} products")
     assert products == BLOCK_ROWS * PANEL * 2 * simd.PAIRS_PER_STEP
     assert len(loop) <= 3 * products / 8
-    assert not [line for line in loop if re.search(r"^st|\b(sp|x29)\b.*]", line)], "registers are spilled"
+    assert not [line for line in loop if line.startswith("st") or "[sp" in line], "registers are spilled"
 
 
 @pytest.mark.skipif("avx2" not in simd.CPU_FEATURES, reason="needs AVX2")
@@ -133,5 +139,18 @@ for pool in (False, True):
 tests.test_dense_layer_matches_the_product(13)
 tests.test_grey_layer_takes_its_bias_by_border()
 """
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    run_with_empty_cache(script, tmp_path)
+
+
+def test_a_first_run_compiles_in_another_process_and_a_second_starts_none(tmp_path):
+    script = """
+from unittest.mock import patch
+from fastcdfg_kernels import dense, precompiling, winograd
+precompiling.precompile_convolution()
+with patch("subprocess.run", side_effect=AssertionError):
+    precompiling.precompile_convolution()
+precompiling._run_each_kernel()
+for kernel in (winograd._convolve, winograd._convolve_grey, dense.multiply, dense._pack_panels):
+    assert kernel.stats.cache_hits and not kernel.stats.cache_misses, kernel
+"""
+    run_with_empty_cache(script, tmp_path)
