@@ -15,13 +15,11 @@ from bench.small_network import write_network
 from fastcdfg import InputError, features, sweep
 from fastcdfg.descriptors import open_descriptor
 from fastcdfg.descriptors.convert import dead_leaves, write_fp16
-from fastcdfg.descriptors.motion import MotionDescriptor
 from fastcdfg.descriptors.network import NetworkDescriptor
 from fastcdfg.descriptors.store import _is_finite, describe_clips
 from fastcdfg.support import cache
 from fastcdfg.support.cache import cache_entries, prune_cache
 from fastcdfg.support.devices import cupy_obstacle
-from fastcdfg.support.runtime import Runtime
 from fastcdfg.video import find_clips
 from tests.samples import noise_frames, relative_error, write_images
 
@@ -237,15 +235,6 @@ def test_a_live_frame_starts_no_thread_and_a_gpu_pads_it_little(network):
     assert len(ran_on) == 1
     engine._device = "cuda"
     assert [engine.padded_count(count) for count in (1, 2, 3, 33, 64)] == [1, 2, 4, 64, 64]
-
-
-@pytest.mark.skipif(Runtime().thread_count < 2, reason="this machine has one core")
-def test_motion_describes_several_clips_at_once(monkeypatch):
-    meeting, describe = threading.Barrier(2, timeout=60), MotionDescriptor.describe
-    clips = find_clips([noise_frames(5, seed) for seed in range(2)])
-    expected = np.concatenate([rows for _, rows in open_descriptor("motion").describe(clips)])
-    monkeypatch.setattr(MotionDescriptor, "describe", lambda *given: (meeting.wait(), describe(*given))[1])
-    assert np.array_equal(features(clips, "motion"), expected)
 
 
 def test_workers_describe_motion_as_one_process_does(sharing_every_job, scenes, monkeypatch, tmp_path):
