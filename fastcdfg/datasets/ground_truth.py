@@ -39,6 +39,7 @@ class ClipTruth:
     labels: np.ndarray  # for each of those rows
     masks: MaskReader | None  # likewise
     fps: float | None
+    video: Clip | None  # if the domain has it; its timestamps tell how long the gaps between alarms last
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,9 @@ def read_ground_truth(
     masks = _find_masks(labels, layouts[0].test if layouts else None, lengths, source)
     rates = {name: clip.fps for name, clip in matched.items()}
     truths = {
-        name: ClipTruth(slice(0, length), flags[name], masks.get(name), rates.get(name) or fps)
+        name: ClipTruth(
+            slice(0, length), flags[name], masks.get(name), rates.get(name) or fps, matched.get(name)
+        )
         for name, length in lengths.items()
     }
     return GroundTruth(truths, len(label_files.unused_label_files(labels, lengths)), len(unscored))
@@ -129,7 +132,10 @@ def _of_single_video(
         train_frames = video_length - rows
     split = split_video(masks, video_length, train_frames or 0)
     rate = clips[0].fps if clips else fps
-    return GroundTruth({name: ClipTruth(split.tested_rows(rows, source), split.labels(), split.masks, rate)})
+    video = clips[0] if clips and rows == video_length else None
+    return GroundTruth(
+        {name: ClipTruth(split.tested_rows(rows, source), split.labels(), split.masks, rate, video)}
+    )
 
 
 def _find_masks(

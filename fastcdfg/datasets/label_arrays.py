@@ -1,10 +1,13 @@
 """One clip's labels as an array: ShanghaiTech's `.npy` and Avenue's `.mat`. Neither is ever unpickled."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from fastcdfg.errors import InputError
+from fastcdfg.support.cache import cache_folder, content_key, file_digest, seal, verified_note
+from fastcdfg.support.files import atomic_path
 
 MAX_MAT_BYTES = 64 << 20  # masks compress a thousandfold, and the whole file is unpacked at once
 
@@ -37,7 +40,22 @@ def read_frame_labels(path: Path) -> np.ndarray:
 
 
 def read_frame_flags(path: Path) -> np.ndarray:
-    """Whether each frame is anomalous."""
+    """Whether each frame is anomalous. A `.mat` file is slow to unpack, so its flags are cached."""
+    if path.suffix.lower() != ".mat":
+        return _flags(path)
+    _check_size(path)
+    entry = cache_folder() / "features" / f"{content_key('frame flags', file_digest(path))}.npy"
+    if verified_note(entry) is not None:
+        return np.load(entry)
+    flags = _flags(path)
+    with suppress(OSError):  # A read-only cache costs only time.
+        with atomic_path(entry) as scratch:
+            np.save(scratch, flags)
+        seal(entry, {"descriptor": "labels", "precision": None, "clip": str(path)})
+    return flags
+
+
+def _flags(path: Path) -> np.ndarray:
     return np.array([frame.any() for frame in read_frame_labels(path)], bool)
 
 
@@ -45,11 +63,15 @@ def holds_masks(path: Path) -> bool:
     return path.suffix.lower() == ".mat" or read_array(path).ndim == 3
 
 
+def _check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_MAT_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_MAT_BYTES >> 20} MiB for a label file")
+
+
 def _read_volume(path: Path) -> np.ndarray:
     from scipy.io import loadmat
 
-    if path.stat().st_size > MAX_MAT_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_MAT_BYTES >> 20} MiB for a label file")
+    _check_size(path)
     with path.open("rb") as file:
         try:
             volume = loadmat(file, variable_names=["volLabel"]).get("volLabel")

@@ -11,10 +11,10 @@ import polars as pl
 from fastcdfg.datasets.ground_truth import ClipTruth, read_ground_truth
 from fastcdfg.datasets.label_arrays import read_array
 from fastcdfg.datasets.labels import require_both_classes
-from fastcdfg.detector.alarms import MAX_GAP_SECONDS
+from fastcdfg.detector.alarms import EventTracker, Evidence, hold_level
 from fastcdfg.detector.score_table import RaisedEvents, raised_events, read_events, read_scores, score_table
 from fastcdfg.errors import InputError
-from fastcdfg.evaluation.event_counts import EventCounts, count_events, runs
+from fastcdfg.evaluation.event_counts import EventCounts, count_events
 from fastcdfg.evaluation.metrics import average_precision, macro_auc, roc
 from fastcdfg.support.checks import as_list, positive
 from fastcdfg.support.files import StrPath
@@ -49,7 +49,8 @@ def evaluate(
         source, table, raised = os.fspath(scores), read_scores(scores), None
     else:
         clips = as_list(scores)
-        source, table, raised = "the scores", score_table(clips), raised_events(clips)
+        source, table = "the scores", score_table(clips)
+        raised = raised_events({clip.name: clip.events for clip in clips})
     by_clip = {str(name): rows for (name,), rows in table.group_by("clip", maintain_order=True)}
     lengths = {name: rows.height for name, rows in by_clip.items()}
     truth = read_ground_truth(Path(labels), lengths, source, fps, train_frames)
@@ -75,7 +76,7 @@ def evaluate(
         alarms = labelled["alarm"].to_numpy().astype(bool)
         measures["false_alarm_rate"] = 100 * float(alarms[~flags].mean())
         measures["detection_rate"] = 100 * float(alarms[flags].mean())
-        raised = raised or _merge_alarms(by_clip, truth.clips)
+        raised = raised or _events_of_alarms(table, truth.clips)
     if raised:
         measures |= _event_measures(truth.clips, raised)
     if heat is not None:
@@ -83,12 +84,20 @@ def evaluate(
     return measures
 
 
-def _merge_alarms(scores: Mapping[str, pl.DataFrame], clips: Mapping[str, ClipTruth]) -> RaisedEvents:
-    spans = {
-        name: runs(scores[name]["alarm"].to_numpy(), round(MAX_GAP_SECONDS * (clip.fps or UNKNOWN_FPS)))
-        for name, clip in clips.items()
-    }
-    return RaisedEvents(spans, {})
+def _events_of_alarms(table: pl.DataFrame, clips: Mapping[str, ClipTruth]) -> RaisedEvents:
+    """The events that the detector's own rule makes of these alarms."""
+    # The table does not state the model's threshold and usual score, but its alarms show both.
+    quiet, alarms = (table["score"].filter(table["alarm"] == flag).to_numpy() for flag in (False, True))
+    has_threshold = len(quiet) and len(alarms) and quiet.max() <= alarms.min()
+    level = hold_level(float(np.median(quiet)), float(alarms.min())) if has_threshold else np.inf
+    spans = {}
+    for (name,), rows in table.filter(pl.col("alarm") | (pl.col("score") > level)).group_by("clip"):
+        tracker, ended, clip = EventTracker(), [], clips[name]
+        for frame, score, alarm in rows.select("frame", "score", "alarm").iter_rows():
+            now = (clip.video and clip.video.seconds_at(frame - 1)) or (frame - 1) / (clip.fps or UNKNOWN_FPS)
+            ended += tracker.update(frame, now, None, [Evidence("motion", score, alarm, None)])
+        spans[name] = [event for event in ended + tracker.close() if event.has_ended]
+    return raised_events({name: spans.get(name, []) for name in clips})
 
 
 def _event_measures(clips: Mapping[str, ClipTruth], raised: RaisedEvents) -> Measures:

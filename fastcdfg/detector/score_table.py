@@ -8,6 +8,7 @@ import polars as pl
 
 from fastcdfg.datasets.labels import clip_finder
 from fastcdfg.errors import InputError
+from fastcdfg.events import Event
 from fastcdfg.support.files import StrPath
 from fastcdfg.support.tables import LINE, read_table
 
@@ -62,8 +63,9 @@ class RaisedEvents(NamedTuple):
 _TimedSpan = tuple[int, int, float | None]  # an event's first and last frames, and the time of the last
 
 
-def raised_events(clips: "Sequence[ClipScores]") -> RaisedEvents:
-    return _collect({clip.name: [(e.first, e.last, e.end_seconds) for e in clip.events] for clip in clips})
+def raised_events(events: Mapping[str, Sequence[Event]]) -> RaisedEvents:
+    """Of each clip's finished events."""
+    return _collect({name: [(e.first, e.last, e.end_seconds) for e in each] for name, each in events.items()})
 
 
 def read_events(path: StrPath, lengths: Mapping[str, int]) -> RaisedEvents:

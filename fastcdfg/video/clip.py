@@ -138,7 +138,8 @@ class Clip(ABC):
     def _force_rate(self, fps: float) -> None:
         self.fps, self.is_rate_forced = fps, True
 
-    def _seconds(self, index: int) -> float | None:
+    def seconds_at(self, index: int) -> float | None:
+        """The time of the frame with this index from 0, or None if the rate is unknown."""
         return index / self.fps if self.fps else None
 
     def frames(self) -> Iterator[Frame]:
@@ -153,7 +154,7 @@ class Clip(ABC):
         decoded = staged("decode", self._decode()) if self.is_encoded else self._decode()
         for number, item in enumerate(decoded, 1):
             if isinstance(item, np.ndarray):
-                item = Frame(number, self._seconds(number - 1), ArrayPixels(item))
+                item = Frame(number, self.seconds_at(number - 1), ArrayPixels(item))
             if isinstance(item, Damage):
                 lost.append((number, item.seconds))
             else:

@@ -72,9 +72,9 @@ class VideoClip(Clip):
             self._times = np.cumsum(np.r_[0.0, np.where(is_pause(steps, 1 / self.fps), steps, 1 / fps)])
         super()._force_rate(fps)
 
-    def _seconds(self, index: int) -> float | None:
+    def seconds_at(self, index: int) -> float | None:
         if self._times is None or not self.fps:
-            return super()._seconds(index)
+            return super().seconds_at(index)
         known = min(index, len(self._times) - 1)
         return float(self._times[known]) + (index - known) / self.fps
 
@@ -86,12 +86,12 @@ class VideoClip(Clip):
                 for picture, _ in run:
                     number, place = number + 1, place + 1
                     if picture is None:
-                        yield Damage(self._seconds(place))
+                        yield Damage(self.seconds_at(place))
                         continue
                     if self._is_ordered and picture.pts is not None:
                         place = max(place, picture.pts)
                     yield Frame(
-                        number, self._seconds(place), DecodedPixels(picture), is_damaged, picture.key_frame
+                        number, self.seconds_at(place), DecodedPixels(picture), is_damaged, picture.key_frame
                     )
                 if is_damaged:
                     self.warnings.append(_damage_warning(first, number, is_lost=is_lost))
@@ -111,7 +111,7 @@ class VideoClip(Clip):
             place, count, pts = int(self._places[count]), count + 1, packet.pts
             if self.on_packet:
                 packet.pts = pts = None if self._times is None else pts
-                self.on_packet(packet, place, self._seconds(place))
+                self.on_packet(packet, place, self.seconds_at(place))
             packet.pts = place
             decoded = list(decoder.decode(packet))
             packet.pts = pts

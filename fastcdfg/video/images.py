@@ -68,7 +68,7 @@ class ImageClip(Clip):
                 highest, image = max(highest or 0, int(image.max())), (image >> 8).astype(np.uint8)
             if image is None:
                 self.warnings.append(f"{file.name} cannot be decoded; a neighbouring frame takes its place")
-            yield Damage(self._seconds(index)) if image is None else image
+            yield Damage(self.seconds_at(index)) if image is None else image
         if highest and highest < 1 << 12:
             raise InputError(
                 f"{self}: its 16-bit pixels reach only {highest} of 65535, so the picture is all but black; "

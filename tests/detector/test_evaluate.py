@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 from sklearn.metrics import roc_auc_score
 
-from fastcdfg import InputError, evaluate
+from fastcdfg import Detector, InputError, evaluate, score_clips
 from fastcdfg.datasets.label_arrays import read_frame_flags
 from fastcdfg.datasets.synthetic import write_video
 from fastcdfg.video import find_clips
@@ -100,20 +100,56 @@ def test_masks_beside_a_script_show_missing_rows(tmp_path):
 
 
 def test_false_events_an_hour_take_their_time_from_the_domain_the_rate_or_the_events(tmp_path, domain):
-    alarms = [f"{row[:-1]}{int(row.startswith(('01,1', '02,1')))}" for row in ROWS]
+    alarms = [f"{row[:-1]}{int(row.startswith(('01,1', '01,2', '02,1', '02,3')))}" for row in ROWS]
     scores, bare = write_scores(tmp_path, alarms), write_labels("csv", tmp_path / "labels")
-    found = evaluate(scores, bare)
+    (events := tmp_path / "events.csv").write_text("clip,first,last\n01,1,2\n02,1,3\n")
+    found = evaluate(scores, bare, events=events)
     assert [found[f"{kind}_events"] for kind in ("labelled", "detected", "false")] == [2, 1, 1]
     assert found["false_events_per_hour"] is None
     assert evaluate(scores, bare, fps=3)["false_events_per_hour"] == pytest.approx(1800)
     rate = find_clips(domain / "test")[0].fps
-    assert evaluate(scores, domain)["false_events_per_hour"] == pytest.approx(600 * rate)
-    (events := tmp_path / "events.csv").write_text("clip,first,last,end_seconds\n01,1,1,0\n01,5,5,2\n")
+    assert evaluate(scores, domain, events=events)["false_events_per_hour"] == pytest.approx(600 * rate)
+    events.write_text("clip,first,last,end_seconds\n01,1,1,0\n01,5,5,2\n")
     found = evaluate(scores, bare, events=events)
     assert (found["detected_events"], found["false_events_per_hour"]) == (0, pytest.approx(2400))
     events.write_text("clip,first,last\n02,4,5\n")
     with pytest.raises(InputError, match="line 2: frames 4 to 5"):
         evaluate(scores, bare, events=events)
+
+
+@pytest.mark.parametrize(
+    ("scores", "false_events"),
+    [
+        ("9", 0),
+        ("99", 0),
+        ("999", 1),
+        ("999" + "1" * 15 + "999", 1),
+        ("999" + "1" * 25 + "999", 2),
+        ("999" + "6" * 25 + "999", 1),
+    ],
+)
+def test_alarms_make_events_by_the_detectors_rule(tmp_path, scores, false_events):
+    rows = [f"a,{n},{score},{int(score == '9')}" for n, score in enumerate(scores.ljust(99, "1"), 1)]
+    labels = write_labels("csv", tmp_path / "labels", {"a": [0] * 98 + [1]})
+    assert evaluate(write_scores(tmp_path, rows), labels, fps=10)["false_events"] == false_events
+
+
+def test_scores_give_the_same_counts_with_and_without_their_events(scenes, tmp_path):
+    out, events = tmp_path / "scores.csv", tmp_path / "events.csv"
+    score_clips(Detector().fit(scenes[0]), scenes[0], out=out, events=events)
+    found = evaluate(out, scenes[0])
+    assert found["detected_events"] and found == evaluate(out, scenes[0], events=events)
+
+
+def test_a_mat_file_is_unpacked_once_until_it_or_its_cache_entry_changes(tmp_path, empty_cache, monkeypatch):
+    file, other = sorted(write_labels("mat", tmp_path / "labels").iterdir())
+    read_frame_flags(file)
+    with monkeypatch.context() as patch:
+        patch.delattr("scipy.io.loadmat")
+        assert read_frame_flags(file).tolist() == TRUTH["01"]
+    np.save(next(empty_cache.glob("*/*.npy")), np.ones(5, bool))
+    assert read_frame_flags(file).tolist() == TRUTH["01"]
+    assert read_frame_flags(other.replace(file)).tolist() == TRUTH["02"]
 
 
 def test_one_label_file_serves_one_clip_only(tmp_path):
