@@ -5,7 +5,7 @@ A box is a centre, a width and a height, in the picture's pixels.
 
 import numpy as np
 
-from fastcdfg_kernels.compiling import kernel
+from fastcdfg_kernels.compiling import kernel, subroutine
 
 BANDS, BINS = 4, 8
 """A histogram has bands from head to foot, each with bins of brightness and of two opponent colours."""
@@ -26,34 +26,38 @@ def _cell_pixel(centre: float, size: float, cell: int, cells: int) -> int:
     return int(np.floor(centre + size * ((cell + 0.5) / cells - 0.5)))
 
 
-@kernel(nogil=True, fastmath=True)
-def colour_histograms(image: np.ndarray, mask: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """A unit vector for each box, from the pixels where `mask` is set. Its entries are roots of shares."""
-    histograms = np.zeros((len(boxes), BANDS, 3, BINS), np.float32)
-    rows, columns = 8 * BANDS, 12
+@subroutine(fastmath=True, forceinline=True)
+def _add_share(histogram: np.ndarray, first_bin: int, share: float, weight: float) -> None:
+    """Divide a weight between the two bins that lie nearest to a `share` of their range."""
+    place = min(max(share, 0.0), 0.999) * (BINS - 1)
+    low = int(place)
+    histogram[np.uint32(first_bin + low)] += weight * (low + 1 - place)
+    histogram[np.uint32(first_bin + low + 1)] += weight * (place - low)
+
+
+@kernel(nogil=True, fastmath=True, error_model="numpy")
+def colour_histograms(image: np.ndarray, mask: np.ndarray, boxes: np.ndarray, histograms: np.ndarray) -> None:
+    """Fill zeroed `histograms` with a unit vector for each of the records `boxes`, whose entries are roots of
+    shares. Only the pixels where `mask` is set count, unless the mask is empty."""
+    rows, columns, (height, width, _), is_masked = 8 * BANDS, 12, image.shape, len(mask) > 0
     for index in range(len(boxes)):
+        box, histogram, total = boxes[index], histograms[index], 1e-9
         for row in range(rows):
-            y = _cell_pixel(boxes[index, 1], boxes[index, 3], row, rows)
+            y, band = _cell_pixel(box.y, box.height, row, rows), row * BANDS // rows * 3 * BINS
             for column in range(columns):
-                x = _cell_pixel(boxes[index, 0], boxes[index, 2], column, columns)
-                if not (0 <= y < mask.shape[0] and 0 <= x < mask.shape[1] and mask[y, x]):
+                x = _cell_pixel(box.x, box.width, column, columns)
+                if not (0 <= y < height and 0 <= x < width) or (is_masked and not mask[y, x]):
                     continue
                 # The sides of a box hold mostly background and neighbours.
-                weight = (1 - (2 * (column + 0.5) / columns - 1) ** 2) ** 2
+                side = 2 * (column + 0.5) / columns - 1
+                weight = (1 - side * side) * (1 - side * side)
                 r, g, b = float(image[y, x, 0]), float(image[y, x, 1]), float(image[y, x, 2])
-                brightness = np.sqrt((r + g + b) / 765)
-                shares = (brightness, 0.5 + (r - g) / CHROMA_RANGE, 0.5 + (b - (r + g) / 2) / CHROMA_RANGE)
-                for channel in range(3):
-                    place = min(max(shares[channel], 0.0), 0.999) * (BINS - 1)
-                    low = int(place)
-                    histograms[index, row * BANDS // rows, channel, low] += weight * (low + 1 - place)
-                    histograms[index, row * BANDS // rows, channel, low + 1] += weight * (place - low)
-    flat = histograms.reshape(len(boxes), HISTOGRAM_SIZE)
-    for index in range(len(boxes)):
-        total = flat[index].sum() + 1e-9
+                _add_share(histogram, band, np.sqrt((r + g + b) / 765), weight)
+                _add_share(histogram, band + BINS, 0.5 + (r - g) / CHROMA_RANGE, weight)
+                _add_share(histogram, band + 2 * BINS, 0.5 + (b - (r + g) / 2) / CHROMA_RANGE, weight)
+                total += 3 * weight
         for entry in range(HISTOGRAM_SIZE):
-            flat[index, entry] = np.sqrt(flat[index, entry] / total)
-    return flat
+            histogram[entry] = np.sqrt(histogram[entry] / total)
 
 
 @kernel(nogil=True, fastmath=True)

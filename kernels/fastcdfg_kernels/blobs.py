@@ -5,7 +5,7 @@ import numpy as np
 from fastcdfg_kernels.compiling import kernel
 from fastcdfg_kernels.subtraction import FOREGROUND
 
-LEFT, TOP, RIGHT, BOTTOM, AREA, PERIMETER, SOLID = range(7)
+LEFT, TOP, RIGHT, BOTTOM, AREA, PERIMETER, SOLID = COLUMNS = range(7)
 """The columns of `measure_regions`. SOLID counts the pixels that cannot be shadow."""
 
 UPPER_BODY, FIGURE_WIDTH = 0.35, 0.45
@@ -17,29 +17,31 @@ MIN_FIGURE_ROWS = 14
 
 
 @kernel(nogil=True)
-def measure_regions(regions: np.ndarray, count: int, labels: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """A row for each number in `regions`, below `count`. Row 0, the background's, is not filled in.
-
-    `pixels` lists the regions' pixels, as `marked_pixels` does.
-    """
-    height, width = regions.shape
-    table = np.zeros((count, 7))
-    table[:, LEFT], table[:, TOP] = width, height
-    for pixel in range(len(pixels)):
-        y, x = pixels[pixel, 0], pixels[pixel, 1]
-        region = regions[y, x]
-        if region:
-            table[region, LEFT] = min(table[region, LEFT], x)
-            table[region, TOP] = min(table[region, TOP], y)
-            table[region, RIGHT] = max(table[region, RIGHT], x + 1)
-            table[region, BOTTOM] = y + 1
-            table[region, AREA] += 1
-            table[region, SOLID] += labels[y, x] == FOREGROUND
-            sides = int(x == 0 or not regions[y, x - 1]) + int(x == width - 1 or not regions[y, x + 1])
-            sides += int(y == 0 or not regions[y - 1, x]) + int(y == height - 1 or not regions[y + 1, x])
+def measure_regions(regions: np.ndarray, labels: np.ndarray, table: np.ndarray) -> None:
+    """Fill a zeroed `table` with a row for each number in `regions`, except for the background's 0."""
+    (height, width), one = regions.shape, np.uint64(1)
+    for y in range(height):
+        row, above, below = regions[y], regions[max(y - 1, 0)], regions[min(y + 1, height - 1)]
+        x, stop = np.uint64(0), np.uint64(width)
+        while x < stop:
+            region, first = row[x], x
+            while x < stop and row[x] == region:
+                x += one
+            if not region:
+                continue
+            solid, sides, measures = 0, 2, table[region]
+            for at in range(first, x):
+                solid += labels[y, at] == FOREGROUND
+                sides += np.int64((y == 0) | (above[at] == 0)) + np.int64(
+                    (y == height - 1) | (below[at] == 0)
+                )
+            if not measures[AREA]:
+                measures[LEFT], measures[TOP] = first, y
+            measures[LEFT], measures[RIGHT] = min(measures[LEFT], first), max(measures[RIGHT], x)
+            measures[BOTTOM], measures[AREA] = y + 1, measures[AREA] + (x - first)
+            measures[SOLID] += solid
             # Pixel sides overstate a curved outline by 4 / pi on average (the Cauchy-Crofton formula).
-            table[region, PERIMETER] += sides * np.pi / 4
-    return table
+            measures[PERIMETER] += sides * np.pi / 4
 
 
 @kernel(nogil=True)

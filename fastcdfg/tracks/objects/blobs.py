@@ -8,8 +8,7 @@ import numpy as np
 from fastcdfg.tracks.objects.detections import CentredBox
 from fastcdfg.tracks.objects.track import Track
 from fastcdfg.video.background import BACKGROUND, FOREGROUND
-from fastcdfg_kernels.blobs import AREA, SOLID, measure_regions, restore_regions, trim_ground_shadows
-from fastcdfg_kernels.subtraction import marked_pixels
+from fastcdfg_kernels.blobs import AREA, COLUMNS, SOLID, measure_regions, restore_regions, trim_ground_shadows
 
 MIN_BLOB_PIXELS = 12
 """A smaller region cannot be told from noise."""
@@ -35,18 +34,24 @@ class Blob:
         self.perimeter += other.perimeter
 
 
+def _measured(regions: np.ndarray, count: int, labels: np.ndarray) -> np.ndarray:
+    table = np.zeros((count, len(COLUMNS)))
+    measure_regions(regions, labels, table)
+    return table
+
+
 def find_blobs(labels: np.ndarray) -> tuple[np.ndarray, int, list[Blob]]:
     """A map of region numbers, a bound on those numbers, and the sizeable regions, largest first."""
     changed = cv2.medianBlur((labels != BACKGROUND).view(np.uint8), 3)
     mask = changed & (labels == FOREGROUND).view(np.uint8)
     count, regions = cv2.connectedComponents(changed)
-    table = measure_regions(regions, count, labels, marked_pixels(changed))
+    table = _measured(regions, count, labels)
     restore_regions(mask, regions, table, np.flatnonzero(table[:, SOLID] < MIN_CASTER_SHARE * table[:, AREA]))
     mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, _BRIDGE)
-    (count, regions), pixels = cv2.connectedComponents(mask, regions), marked_pixels(mask)
-    table = measure_regions(regions, count, labels, pixels)
+    count, regions = cv2.connectedComponents(mask, regions)
+    table = _measured(regions, count, labels)
     if trim_ground_shadows(regions, table):
-        table = measure_regions(regions, count, labels, pixels)
+        table = _measured(regions, count, labels)
     largest = np.argsort(-table[:, AREA], kind="stable")[:MAX_BLOBS]
     blobs = [
         Blob(number, CentredBox.from_corners(*corners), area, perimeter)

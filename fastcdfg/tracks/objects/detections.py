@@ -1,15 +1,19 @@
 """What every source of objects gives the tracker."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
+from fastcdfg_kernels.kalman import DETECTION, NO_OWNER
+from fastcdfg_kernels.linking import EDGE_PIXELS, fill_detections
+
 if TYPE_CHECKING:
     from fastcdfg.video import Frame
 
-HUMAN, GROUP, VEHICLE = "human", "group", "vehicle"
+PAPER_TYPES = HUMAN, GROUP, VEHICLE = "human", "group", "vehicle"  # the kernels know a human as type 0
+_WHOLE_PICTURE = np.zeros((0, 0), np.uint8)
 _HUMAN_CLASSES = {"person", "people", "pedestrian"}
 _VEHICLE_CLASSES = {"bicycle", "boat", "bus", "car", "motorbike", "motorcycle", "train", "truck", "van"}
 
@@ -60,52 +64,60 @@ class CentredBox(NamedTuple):
 
     def touches_edge(self, shape: tuple[int, ...]) -> bool:
         left, top, right, bottom = self.corners
-        return min(left, top, shape[0] - bottom, shape[1] - right) < 1.5
+        return min(left, top, shape[0] - bottom, shape[1] - right) < EDGE_PIXELS
 
 
 @dataclass(slots=True)
 class Detection:
-    """One object in one frame, in the pixels of the picture that was analysed."""
+    """One object in a frame's foreground. `kalman.DETECTION` explains the fields."""
 
     box: CentredBox
     area: float
     perimeter: float
     type: str
-    rank: float = 1.0  # of its confidence among the source's recent ones, from 0 to 1
-    is_occluded: bool = False  # partly hidden, so that its colours and its size are not its own
-    is_cut: bool = False  # by the edge of the picture, so that its shape says nothing of its type
-    outline: CentredBox | None = None  # the box of its blob, if it has one to itself
-    person_height: float = 0.0  # in pixels, at this place; 0 if it is unknown
-    owner: object = None  # the track whose template found it
-    histogram: np.ndarray | None = None
+    rank: float = 1.0
+    is_occluded: bool = False
+    is_cut: bool = False
+    person_height: float = 0.0
+    owner: int = NO_OWNER
+    blob_width: float = 0.0
+
+    def record(self) -> tuple:
+        described = self.area, self.perimeter, PAPER_TYPES.index(self.type), self.rank, self.is_occluded
+        return *self.box, *described, self.is_cut, self.person_height, self.owner, self.blob_width
 
 
-@dataclass(frozen=True)
-class FrameObjects:
-    """What a source found in one frame, and the reduced picture that the boxes refer to."""
+class FrameObjects(NamedTuple):
+    """What a source found in one frame, and the picture that the boxes refer to."""
 
-    detections: list[Detection]
+    detections: np.ndarray  # `kalman.DETECTION` records
     image: np.ndarray  # RGB
-    mask: np.ndarray  # bytes, set on the pixels that may belong to objects
+    mask: np.ndarray = _WHOLE_PICTURE  # bytes, set on the pixels that may belong to objects; or empty for all
     transform: np.ndarray | None = None  # (2, 3), from a steadied picture back to the frame's own
 
 
 class ObjectSource(Protocol):
+    type_names: list[str]  # a detection's type is an index into these
+
     def detect(self, frame: "Frame", shape: tuple[int, int]) -> FrameObjects:
-        """The objects in a frame, reduced to this height and width."""
+        """The objects in a frame, which need be examined at no more than this height and width."""
+
+
+def type_codes(types: Iterable[str], known: list[str]) -> np.ndarray:
+    """The index of each of the `types` in `known`, to which new ones are added."""
+    places = {name: place for place, name in enumerate(known)}
+    codes = np.array([places.setdefault(name, len(places)) for name in types], np.int64)
+    known[:] = places
+    return codes
 
 
 def objects_from_boxes(
-    image: np.ndarray, boxes: np.ndarray, types: Sequence[str], ranks: np.ndarray
+    image: np.ndarray, boxes: np.ndarray, size: tuple[float, float], types: np.ndarray, ranks: np.ndarray
 ) -> FrameObjects:
-    """`boxes` has a centre and a size in each row, as shares of the picture's width and height."""
-    detections = []
-    for sides, kind, rank in zip(
-        (boxes * np.tile(image.shape[1::-1], 2)).tolist(), types, ranks.tolist(), strict=True
-    ):
-        box = CentredBox(*sides)
-        detections.append(Detection(box, box.area, 2 * (box.width + box.height), kind, rank))
-    return FrameObjects(detections, image, np.ones(image.shape[:2], np.uint8))
+    """`boxes` has a centre and a size in each row, in a picture whose width and height are `size`."""
+    detections = np.zeros(len(boxes), DETECTION)
+    fill_detections(boxes, (image.shape[1] / size[0], image.shape[0] / size[1]), types, ranks, detections)
+    return FrameObjects(detections, np.require(image, requirements="CW"))
 
 
 def type_of_class(name: str) -> str:

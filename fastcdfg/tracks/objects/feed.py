@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from fastcdfg.tracks.objects.following import ASSUMED_FPS, TrackedObject, as_table
-from fastcdfg.tracks.objects.tracker import MAX_LOST_SECONDS
 from fastcdfg.tracks.stream import TrackStream
 from fastcdfg.video import Frame
+from fastcdfg_kernels.linking import MAX_LOST_SECONDS
 
 if TYPE_CHECKING:
     from fastcdfg.tracks.classifier import NaryTreeClassifier

@@ -4,21 +4,18 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from fastcdfg.errors import InputError
 from fastcdfg.support.files import StrPath
 from fastcdfg.support.runtime import Runtime
-from fastcdfg.tracks.objects.detections import CentredBox, FrameObjects, ObjectSource
+from fastcdfg.tracks.objects.detections import ObjectSource
 from fastcdfg.tracks.objects.foreground import ForegroundObjects
 from fastcdfg.tracks.objects.listed import ListedObjects
 from fastcdfg.tracks.objects.network import NetworkObjects
-from fastcdfg.tracks.objects.track import Track
 from fastcdfg.tracks.objects.tracker import Tracker
 from fastcdfg.video import Frame
 from fastcdfg.video.frame import Shape
-from fastcdfg_kernels.appearance import colour_histograms
 
 MAX_WORKING_PIXELS = 640 * 360
 """Frames are reduced by a whole factor to at most this many pixels. A person needs about 15 rows of them."""
@@ -82,11 +79,12 @@ class ObjectTracker:
     @property
     def live_ids(self) -> set[int]:
         """The tracks that have not ended, whether they are in view or hidden."""
-        return {track.id for track in self._tracker.tracks if track.id is not None}
+        tracks = self._tracker.tracks
+        return set(tracks["id"][tracks["is_confirmed"]].tolist())
 
     def end_tracks(self) -> None:
         """End every track, as after an outage. What was learned of the scene stays."""
-        self._tracker.tracks = []
+        self._tracker.end_tracks()
 
     def push(self, frame: Frame) -> list[TrackedObject]:
         """The objects in this frame. A damaged frame has none, and tracks go on after it."""
@@ -94,30 +92,16 @@ class ObjectTracker:
         if frame.is_damaged:
             return []
         self._shape = self._shape or working_shape(frame.pixels.shape)
-        view = self.source.detect(frame, self._shape)
-        boxes = np.array([found.box for found in view.detections]).reshape(-1, 4)
-        histograms = colour_histograms(np.require(view.image, requirements=["C", "W"]), view.mask, boxes)
-        for found, histogram in zip(view.detections, histograms, strict=True):
-            found.histogram = histogram
-        tracks = self._tracker.update(view.detections, self._shape)
-        rows = (_row(frame, track, view) for track in tracks)
-        return sorted(row for row in rows if row.width > 0 and row.height > 0)
+        rows = self._tracker.update(self.source.detect(frame, self._shape), frame.pixels.shape)
+        names = self.source.type_names
+        return sorted(
+            [
+                TrackedObject(frame.number, int(name), *sizes, names[int(code)])
+                for name, code, *sizes in rows.tolist()
+            ]
+        )
 
 
 def working_shape(shape: Shape) -> Shape:
     factor = math.ceil(math.sqrt(shape[0] * shape[1] / MAX_WORKING_PIXELS))
     return max(shape[0] // factor, 1), max(shape[1] // factor, 1)
-
-
-def _row(frame: Frame, track: Track, view: FrameObjects) -> TrackedObject:
-    (height, width), box = frame.pixels.shape, track.reported_box
-    down, across = height / view.image.shape[0], width / view.image.shape[1]
-    if view.transform is not None:
-        x, y = (view.transform @ (box.x, box.y, 1)).tolist()
-        box = CentredBox(x, y, box.width, box.height)
-    left, top, right, bottom = box.corners
-    left, top = round(max(left * across, 0.0), 1), round(max(top * down, 0.0), 1)
-    right, bottom = min(right * across, width), min(bottom * down, height)
-    area, perimeter = track.detection.area * across * down, track.detection.perimeter * (across + down) / 2
-    sizes = round(right - left, 1), round(bottom - top, 1), round(area, 1), round(perimeter, 1)
-    return TrackedObject._make((frame.number, track.id, left, top, *sizes, track.type))

@@ -5,14 +5,16 @@ import logging
 import cv2
 import numpy as np
 
-from fastcdfg.tracks.objects.detections import GROUP, VEHICLE, Detection, FrameObjects
+from fastcdfg.tracks.objects.detections import GROUP, PAPER_TYPES, VEHICLE, Detection, FrameObjects
 from fastcdfg.tracks.objects.separation import Separator
+from fastcdfg.tracks.objects.track import Track, read_records
 from fastcdfg.tracks.objects.tracker import Tracker
 from fastcdfg.video import Frame
 from fastcdfg.video.background import BACKGROUND, BackgroundModel
 from fastcdfg.video.frame import Shape
 from fastcdfg.video.registration import ReferenceView
 from fastcdfg.video.stabilization import Stabilizer
+from fastcdfg_kernels.kalman import DETECTION
 
 MAX_REST_SECONDS = 600.0
 """Someone who walked in and stands is kept out of the background for this long. A vehicle is not kept."""
@@ -35,7 +37,7 @@ class ForegroundObjects:
     """It reads the `tracker`'s predictions, to tell apart the objects that touch."""
 
     def __init__(self, tracker: Tracker, name: str) -> None:
-        self._tracker, self._name = tracker, name
+        self._tracker, self._name, self.type_names = tracker, name, list(PAPER_TYPES)
         self.background, self._separator = BackgroundModel(), Separator()
         self._stabilizer: Stabilizer | None = None
         self._reference_due = self._upheaval_seconds = self._crowded_seconds = self._busy_seconds = 0.0
@@ -53,7 +55,8 @@ class ForegroundObjects:
             self._reference_due = now + REFERENCE_SECONDS
         alignment = self._stabilizer.align(grey)
         image = np.require(alignment.apply(image), requirements=["C", "W"])
-        labels = self.background.update(image, now, self._resting_people(shape))
+        tracks = read_records(self._tracker.tracks)
+        labels = self.background.update(image, now, self._resting_people(tracks, shape))
         if alignment.valid is not None:
             labels[~alignment.valid] = BACKGROUND
         changed = cv2.countNonZero(labels) / labels.size
@@ -64,13 +67,14 @@ class ForegroundObjects:
             self._upheaval_seconds = 0.0
         if now - self._start_seconds < WARM_UP_SECONDS:
             labels[:] = BACKGROUND
-        detections = self._separator.detect(image, labels, self._tracker)
+        detections = self._separator.detect(image, labels, self._tracker, tracks)
         self._check_for_crowd(detections, shape)
-        return FrameObjects(detections, image, self._separator.mask, alignment.transform)
+        records = np.array([found.record() for found in detections], DETECTION)
+        return FrameObjects(records, image, self._separator.mask, alignment.transform)
 
-    def _resting_people(self, shape: Shape) -> np.ndarray:
+    def _resting_people(self, tracks: list[Track], shape: Shape) -> np.ndarray:
         held, now = np.zeros(shape, bool), self._tracker.seconds
-        for track in self._tracker.tracks:
+        for track in tracks:
             if track.has_travelled and track.type != VEHICLE and now - track.moved_seconds < MAX_REST_SECONDS:
                 held[track.box.window()] = True
         return held

@@ -1,7 +1,6 @@
 """Objects from a file of detections, such as MOTChallenge's det.txt."""
 
 import logging
-from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,13 +8,23 @@ import numpy as np
 import polars as pl
 
 from fastcdfg.errors import InputError
+from fastcdfg.geometry import MAX_SHARE
 from fastcdfg.support.checks import MAX_MAGNITUDE
 from fastcdfg.support.tables.cells import CellParser
 from fastcdfg.support.tables.reading import open_table
 from fastcdfg.tracks.columns import KNOWN_NAMES, detection_columns, mot_names
-from fastcdfg.tracks.objects.detections import HUMAN, VEHICLE, FrameObjects, objects_from_boxes, type_of_class
+from fastcdfg.tracks.objects.detections import (
+    HUMAN,
+    PAPER_TYPES,
+    VEHICLE,
+    FrameObjects,
+    objects_from_boxes,
+    type_codes,
+    type_of_class,
+)
 from fastcdfg.video import Frame
 from fastcdfg.video.frame import Shape
+from fastcdfg_kernels.linking import rank_among
 
 RECENT_CONFIDENCES = 1000
 """A confidence is ranked among this many of the latest, since each detector has a scale of its own."""
@@ -68,34 +77,33 @@ def read_detections(path: Path) -> pl.DataFrame:
 class ListedObjects:
     def __init__(self, path: Path) -> None:
         rows = read_detections(path)
-        self._path, self._frames, self._boxes = path, rows["frame"].to_numpy(), rows[_BOX].to_numpy()
-        self._confidences, self._types = rows["confidence"].cast(pl.Float64).to_numpy(), rows["type"]
-        self._recent: deque[float] = deque(maxlen=RECENT_CONFIDENCES)
-        self._units: np.ndarray | None = None
+        self._path, self._frames = path, rows["frame"].to_numpy()
+        self._boxes = rows[_BOX].to_numpy(order="c", writable=True)
+        self._confidences = rows["confidence"].cast(pl.Float64).to_numpy(writable=True)
+        self.type_names, classes = list(PAPER_TYPES), rows["type"].unique().sort()
+        codes = type_codes(map(type_of_class, classes), self.type_names)
+        self._types = codes[classes.search_sorted(rows["type"]).to_numpy()]
+        self._size: tuple[int, int] | None = None
 
     @property
     def last_frame(self) -> int:
         return int(self._frames[-1])
 
     def detect(self, frame: Frame, shape: Shape) -> FrameObjects:
-        if self._units is None:
-            self._units = self._find_units(*frame.pixels.shape)
-        rows = slice(*np.searchsorted(self._frames, [frame.number, frame.number + 1]).tolist())
-        confidences = self._confidences[rows]
-        self._recent.extend(confidences.tolist())
-        recent = np.sort(self._recent)
-        places = np.searchsorted(recent, confidences, "left") + np.searchsorted(recent, confidences, "right")
-        types = [type_of_class(name) for name in self._types[rows]]
-        ranks = places / max(2 * len(recent), 1)
-        return objects_from_boxes(frame.pixels.rgb(shape), self._boxes[rows] / self._units, types, ranks)
+        self._size = self._size or self._picture_size(*frame.pixels.shape)
+        first, stop = self._frames.searchsorted((frame.number, frame.number + 1)).tolist()
+        ranks, recent = np.empty(stop - first), self._confidences[max(stop - RECENT_CONFIDENCES, 0) : stop]
+        rank_among(self._confidences[first:stop], recent, ranks)
+        boxes, types = self._boxes[first:stop], self._types[first:stop]
+        return objects_from_boxes(frame.pixels.rgb(), boxes, self._size, types, ranks)
 
-    def _find_units(self, height: int, width: int) -> np.ndarray:
+    def _picture_size(self, height: int, width: int) -> tuple[int, int]:
         """Boxes are in pixels, unless they are all shares of the picture."""
-        if self._boxes.max() <= 1.5:
-            return np.ones(4)
+        if self._boxes.max() <= MAX_SHARE:
+            return 1, 1
         if (self._boxes[:, :2] > (width, height)).any(axis=1).mean() > 0.1:
             raise InputError(
                 f"{self._path}: many boxes lie outside the video's {width} × {height} pixels, so they were "
                 "found in another video, or at another size"
             )
-        return np.array([width, height, width, height], float)
+        return width, height

@@ -11,7 +11,15 @@ from scipy.special import softmax
 from fastcdfg.errors import InputError
 from fastcdfg.support.devices import brief_error, open_session
 from fastcdfg.support.runtime import Runtime
-from fastcdfg.tracks.objects.detections import HUMAN, VEHICLE, FrameObjects, objects_from_boxes, type_of_class
+from fastcdfg.tracks.objects.detections import (
+    HUMAN,
+    PAPER_TYPES,
+    VEHICLE,
+    FrameObjects,
+    objects_from_boxes,
+    type_codes,
+    type_of_class,
+)
 from fastcdfg.video import Frame
 from fastcdfg.video.clip import check_frame_size
 from fastcdfg.video.frame import Shape
@@ -53,6 +61,7 @@ class NetworkObjects:
         self._names = [
             name for _, name in re.findall(r"""\d["']?: *(["'])(.*?)\1""", metadata.get("names", ""))
         ]
+        self.type_names = list(PAPER_TYPES)
 
     def detect(self, frame: Frame, shape: Shape) -> FrameObjects:
         if self._is_detr:
@@ -71,7 +80,8 @@ class NetworkObjects:
             cv2.dnn.NMSBoxesBatched(corners.tolist(), scores.tolist(), groups.tolist(), 0, MAX_OVERLAP), int
         )[:MAX_DETECTIONS]
         ranks = np.minimum((scores[best] - cut) / (1 - cut), 1)
-        return objects_from_boxes(frame.pixels.rgb(shape), boxes[best], names[best].tolist(), ranks)
+        codes = type_codes(names[best].tolist(), self.type_names)
+        return objects_from_boxes(frame.pixels.rgb(shape), boxes[best], (1, 1), codes, ranks)
 
     def _run(self, image: np.ndarray) -> list[np.ndarray]:
         batch = self._batch or 1

@@ -4,8 +4,6 @@ from collections import deque
 
 import numpy as np
 
-from fastcdfg.tracks.objects.detections import CentredBox
-
 UPRIGHT = 1.7
 """A person's box is at least this many times as tall as it is wide, except in the widest stride."""
 PERSON_FILL = 0.55
@@ -45,13 +43,13 @@ class PersonSize:
         """The pixels that a person of this height covers."""
         return PERSON_FILL * self.aspect * height**2
 
-    def observe(self, box: CentredBox, elapsed: float) -> None:
+    def observe(self, feet_row: float, height: float, width: float, elapsed: float) -> None:
         """Take the box of anything that travels alone, in a frame that lasted `elapsed` seconds."""
         self._unsampled_seconds += elapsed
         if self._unsampled_seconds < SAMPLE_SECONDS:
             return
         self._unsampled_seconds %= SAMPLE_SECONDS
-        self._samples.append((box.bottom, box.height, box.width))
+        self._samples.append((feet_row, height, width))
         self._unfitted += 1
         if self._unfitted >= len(self._samples) / 10:
             self._unfitted = 0

@@ -49,38 +49,44 @@ class Separator:
         self._fitter: TemplateFitter | None = None
         self.mask = np.zeros((0, 0), np.uint8)  # the last frame's foreground, without noise and shadows
 
-    def detect(self, image: np.ndarray, labels: np.ndarray, tracker: Tracker) -> list[Detection]:
-        self._learn(tracker)
+    def detect(
+        self, image: np.ndarray, labels: np.ndarray, tracker: Tracker, tracks: list[Track]
+    ) -> list[Detection]:
+        self._learn(tracks, tracker.elapsed)
         regions, count, blobs = find_blobs(labels)
         self.mask = (regions > 0).view(np.uint8)
         self._fitter = TemplateFitter(image, self.mask, tracker, self.person_size)
         recent = tracker.seconds - max(CLAIM_SECONDS, 1.5 * tracker.elapsed)
-        tracks = [track for track in tracker.tracks if track.seen_seconds >= recent]
+        tracks = [track for track in tracks if track.seen_seconds >= recent]
         if tracks and blobs:
             overlaps = count_overlaps(regions, count, np.array([track.box for track in tracks]))
             blobs = self._share_out(blobs, tracks, overlaps[:, [blob.number for blob in blobs]])
         return [found for blob in blobs for found in self._objects_in(blob, self._fitter)]
 
-    def _learn(self, tracker: Tracker) -> None:
+    def _learn(self, tracks: list[Track], elapsed: float) -> None:
         """Learn from the previous frame, now that the tracker has given its detections to tracks."""
-        for track in tracker.tracks:
-            if self._fitter and track.seen_seconds == self._fitter.seconds:
-                self._fitter.learn(track)
-                found = track.detection
-                if found.outline and not found.is_cut and track.is_travelling:
-                    self.person_size.observe(found.outline, tracker.elapsed)
+        if self._fitter is None:
+            return
+        self._fitter.learn()
+        for track in tracks:
+            if track.seen_seconds == self._fitter.seconds and track.is_travelling:
+                _, y, _, height, *_, blob_width = track.record["detection"].item()
+                if blob_width:
+                    self.person_size.observe(y + height / 2, height, blob_width, elapsed)
 
     def _share_out(self, blobs: list[Blob], tracks: list[Track], overlaps: np.ndarray) -> list[Blob]:
         """Give each track to the blob that fills most of its box, and join that blob's fragments to it."""
         homes = [blobs[index] for index in overlaps.argmax(axis=1).tolist()]
         for track, home, pixels in zip(tracks, homes, overlaps.max(axis=1).tolist(), strict=True):
             usual = self.person_size.area(self.person_size.height_at(track.box.bottom) or 0.0)
-            is_scrap = track.box.area < usual / 2 and not track.detection.is_cut
-            if track.id is not None and not is_scrap and pixels > CLAIM_SHARE * track.box.area:
+            is_scrap = track.box.area < usual / 2 and not track.is_cut
+            if track.is_confirmed and not is_scrap and pixels > CLAIM_SHARE * track.box.area:
                 home.tracks.append(track)
         kept: dict[int, Blob] = {}
         # Blobs come largest first, so a fragment only ever joins a larger blob.
-        for blob, nearest, pixels in zip(blobs, overlaps.argmax(0).tolist(), overlaps.max(0), strict=True):
+        for blob, nearest, pixels in zip(
+            blobs, overlaps.argmax(0).tolist(), overlaps.max(0).tolist(), strict=True
+        ):
             home, is_inside = homes[nearest], not blob.tracks and pixels > blob.area / 2
             if is_inside and home.number in kept and self._are_one(home, blob, tracks[nearest]):
                 home.absorb(blob)
@@ -137,7 +143,7 @@ class Separator:
                 kind,
                 rank,
                 is_cut=is_cut,
-                outline=blob.box,
+                blob_width=0.0 if is_cut else blob.box.width,
                 person_height=height or 0.0,
             )
         ]

@@ -9,11 +9,9 @@ from fastcdfg.tracks.objects.detections import HUMAN, CentredBox, Detection
 from fastcdfg.tracks.objects.perspective import PERSON_FILL, PersonSize
 from fastcdfg.tracks.objects.track import Track
 from fastcdfg.tracks.objects.tracker import Tracker
-from fastcdfg_kernels import appearance
+from fastcdfg_kernels import appearance, linking
 from fastcdfg_kernels.appearance import COVER, FREE, TEMPLATE_SHAPE
 
-TEMPLATE_SECONDS = 1.0
-"""A template is averaged over about a stride, so that it holds the body and not one pose."""
 RESIZE_SECONDS = 0.5
 """How quickly a partly hidden person's box takes the size that people have at that place."""
 REACH = 0.3
@@ -71,16 +69,11 @@ class TemplateFitter:
         self._image, self._mask, self._tracker, self._person_size = image, mask, tracker, person_size
         self.seconds, self._foreground = tracker.seconds, mask.copy()
 
-    def learn(self, track: Track) -> None:
-        """Update the template of a track that was detected in this frame."""
-        if track.template is None:
-            track.template, rate = np.zeros(TEMPLATE_SHAPE, np.float32), 1.0
-        elif track.detection.is_occluded:
-            return
-        else:
-            rate = track.learning_rate(self._tracker.elapsed, TEMPLATE_SECONDS)
-        box = (*track.detection.box[:2], *track.box[2:])
-        appearance.learn_template(track.template, self._image, self._mask, box, rate)
+    def learn(self) -> None:
+        """Update the templates of the tracks that were detected in this frame."""
+        linking.learn_templates(
+            self._tracker.tracks, self._image, self._mask, self.seconds, self._tracker.elapsed
+        )
 
     def place(self, tracks: list[Track]) -> list[Detection]:
         """Find each of the tracks. The best fit is taken to be in front, so it claims its pixels first."""
@@ -90,13 +83,17 @@ class TemplateFitter:
             track = max(fits, key=fits.__getitem__)
             fit = fits.pop(track)
             if fit.free >= CLEAR_SHARE:
-                track.visible_seconds = now
-            may_hide = now - track.visible_seconds < min(HIDDEN_SECONDS, track.age)
+                track.record["visible_seconds"] = now
+            may_hide = now - track.record["visible_seconds"] < min(HIDDEN_SECONDS, track.age)
             if fit.free < (GLIMPSE_SHARE if may_hide else CLEAR_SHARE) or fit.free + fit.taken < MIN_SUPPORT:
                 continue
-            appearance.take_pixels(track.template, self._foreground, fit.box, BODY_COVER)
-            box, last = CentredBox(*fit.box), track.detection
-            found.append(Detection(box, last.area, last.perimeter, track.type, is_occluded=True, owner=track))
+            appearance.take_pixels(track.record["template"], self._foreground, fit.box, BODY_COVER)
+            box, last = CentredBox(*fit.box), track.record["detection"]
+            found.append(
+                Detection(
+                    box, last["area"], last["perimeter"], track.type, is_occluded=True, owner=track.index
+                )
+            )
             fits |= {
                 other: self._fit(other) for other in fits if box.shared_area(CentredBox(*fits[other].box))
             }
@@ -109,7 +106,7 @@ class TemplateFitter:
             width += rate * (usual * self._person_size.aspect - width)
             height += rate * (usual - height)
         reach = REACH * track.box.size + math.sqrt(track.position_variance) / 2
-        scene = track.template, self._image, self._foreground
+        scene = track.record["template"], self._image, self._foreground
         box = appearance.find_template(
             *scene, (x, y, width, height), (reach, reach), STIFFNESS, COLOUR_WEIGHT
         )

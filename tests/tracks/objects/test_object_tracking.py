@@ -5,9 +5,11 @@ import pytest
 
 from fastcdfg import InputError, NaryTreeClassifier, TrackAnalyzer, extract_tracks
 from fastcdfg.datasets.courtyard import LAWN, Walker, courtyard_frames, crowd
+from fastcdfg.tracks.objects.detections import Detection
 from fastcdfg.tracks.objects.following import ObjectTracker
 from fastcdfg.video import ArrayPixels, Frame
 from fastcdfg_kernels import appearance, blobs
+from fastcdfg_kernels.kalman import DETECTION
 from fastcdfg_kernels.subtraction import marked_pixels
 
 RED, BLUE = (210, 30, 30), (30, 60, 210)
@@ -145,7 +147,8 @@ def test_region_kernels_match_opencv():
     pixels = marked_pixels(labels)
     assert np.array_equal(pixels, np.argwhere(labels))
     count, regions, stats, _ = cv2.connectedComponentsWithStats(labels)
-    table = blobs.measure_regions(regions, count, labels, pixels)[1:]
+    blobs.measure_regions(regions, labels, table := np.zeros((count, 7)))
+    table = table[1:]
     assert np.array_equal(table[:, :5], np.c_[stats[:, :2], stats[:, :2] + stats[:, 2:4], stats[:, 4]][1:])
     assert np.array_equal(table[:, blobs.SOLID], np.bincount(regions[labels == 2], minlength=count)[1:])
     overlaps = blobs.count_overlaps(regions, count, np.array([[5.0, 10, 20, 8]]))[0, 1:]
@@ -154,7 +157,7 @@ def test_region_kernels_match_opencv():
 
 def test_a_disc_has_the_perimeter_of_a_circle():
     disc = cv2.circle(np.zeros((99, 99), np.uint8), (50, 50), 40, (1,), cv2.FILLED)
-    table = blobs.measure_regions(disc.astype(np.int32), 2, disc, marked_pixels(disc))
+    blobs.measure_regions(disc.astype(np.int32), disc, table := np.zeros((2, 7)))
     assert table[1, blobs.PERIMETER] == pytest.approx(2 * np.pi * 40.5, rel=0.01)
 
 
@@ -171,6 +174,8 @@ def test_a_template_is_found_where_an_exhaustive_search_finds_it():
     found = appearance.find_template(*scene, (41.0, 36.0, 10.0, 40.0), (9.0, 9.0), 0.0, 0.7)
     assert appearance.template_match(*scene, found, 0.7)[0] == pytest.approx(best) == 1
     assert found == pytest.approx(truth, abs=1)
-    same, other = appearance.colour_histograms(image, mask, np.array([truth, (45.0, 40, 10, 40)]))
+    boxes = np.array([Detection(box, 0, 0, "human").record() for box in (truth, (45, 40, 10, 40))], DETECTION)
+    same, other = histograms = np.zeros((2, appearance.HISTOGRAM_SIZE), np.float32)
+    appearance.colour_histograms(image, mask, boxes, histograms)
     assert same @ same == pytest.approx(1)
     assert same @ other < 0.5
