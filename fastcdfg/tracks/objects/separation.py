@@ -53,13 +53,13 @@ class Separator:
         self, image: np.ndarray, labels: np.ndarray, tracker: Tracker, tracks: list[Track]
     ) -> list[Detection]:
         self._learn(tracks, tracker.elapsed)
-        regions, count, blobs = find_blobs(labels)
-        self.mask = (regions > 0).view(np.uint8)
+        self.mask, runs, count, blobs = find_blobs(labels)
         self._fitter = TemplateFitter(image, self.mask, tracker, self.person_size)
         recent = tracker.seconds - max(CLAIM_SECONDS, 1.5 * tracker.elapsed)
         tracks = [track for track in tracks if track.seen_seconds >= recent]
         if tracks and blobs:
-            overlaps = count_overlaps(regions, count, np.array([track.box for track in tracks]))
+            overlaps = np.zeros((len(tracks), count))
+            count_overlaps(runs, np.array([track.box for track in tracks]), overlaps)
             blobs = self._share_out(blobs, tracks, overlaps[:, [blob.number for blob in blobs]])
         return [found for blob in blobs for found in self._objects_in(blob, self._fitter)]
 

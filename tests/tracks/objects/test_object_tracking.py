@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import polars as pl
 import pytest
+from scipy import ndimage
 
 from fastcdfg import InputError, NaryTreeClassifier, TrackAnalyzer, extract_tracks
 from fastcdfg.datasets.courtyard import LAWN, Walker, courtyard_frames, crowd
@@ -141,23 +142,27 @@ def test_the_tree_judges_a_camera_across_an_outage():
     assert [row.id > max(abnormal) for row in analyzer.objects] == [True]
 
 
-def test_region_kernels_match_opencv():
+@pytest.mark.parametrize(("width", "share"), [(1, 0.5), (16, 0.3), (45, 0.4), (45, 0.9), (40, 1), (7, 0)])
+def test_region_kernels_match_scipy(width, share):
     random = np.random.default_rng(0)
-    labels = random.integers(0, 3, (31, 45), np.uint8) * (random.random((31, 45)) < 0.5)
-    pixels = marked_pixels(labels)
-    assert np.array_equal(pixels, np.argwhere(labels))
-    count, regions, stats, _ = cv2.connectedComponentsWithStats(labels)
-    blobs.measure_regions(regions, labels, table := np.zeros((count, 7)))
-    table = table[1:]
-    assert np.array_equal(table[:, :5], np.c_[stats[:, :2], stats[:, :2] + stats[:, 2:4], stats[:, 4]][1:])
-    assert np.array_equal(table[:, blobs.SOLID], np.bincount(regions[labels == 2], minlength=count)[1:])
-    overlaps = blobs.count_overlaps(regions, count, np.array([[5.0, 10, 20, 8]]))[0, 1:]
-    assert np.array_equal(overlaps, np.bincount(regions[6:14, :15].ravel(), minlength=count)[1:])
+    labels = random.integers(1, 3, (31, width), np.uint8) * (random.random((31, width)) < share)
+    assert np.array_equal(marked_pixels(labels), np.argwhere(labels))
+    mask, (regions, found) = labels.clip(0, 1), ndimage.label(labels, np.ones((3, 3)))
+    runs, count = blobs.find_runs(mask)
+    areas = np.bincount(regions.ravel())
+    blobs.measure_regions(runs, mask, table := np.zeros((count, 6)))
+    boxes = [[x.start, y.start, x.stop, y.stop] for y, x in ndimage.find_objects(regions)]
+    assert (count, table[1:, :4].tolist(), table[1:, 4].tolist()) == (found + 1, boxes, areas[1:].tolist())
+    blobs.count_overlaps(runs, np.array([[5.0, 10, 20, 8]]), overlaps := np.zeros((1, count)))
+    assert np.array_equal(overlaps[0, 1:], np.bincount(regions[6:14, :15].ravel(), minlength=count)[1:])
+    is_grey = np.bincount(regions[labels == 2], minlength=count) < blobs.MIN_CASTER_SHARE * areas
+    blobs.drop_shadows(runs, labels, np.zeros((count, 2), np.int32), mask)
+    assert np.array_equal(mask, (labels == 2) | ((labels == 1) & is_grey[regions]))
 
 
 def test_a_disc_has_the_perimeter_of_a_circle():
     disc = cv2.circle(np.zeros((99, 99), np.uint8), (50, 50), 40, (1,), cv2.FILLED)
-    blobs.measure_regions(disc.astype(np.int32), disc, table := np.zeros((2, 7)))
+    blobs.measure_regions(blobs.find_runs(disc)[0], disc, table := np.zeros((2, 6)))
     assert table[1, blobs.PERIMETER] == pytest.approx(2 * np.pi * 40.5, rel=0.01)
 
 
