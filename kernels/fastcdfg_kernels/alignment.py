@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastcdfg_kernels.compiling import kernel
+from fastcdfg_kernels.compiling import kernel, subroutine
 
 TILE = 8
 """A tile's side in pixels."""
@@ -49,7 +49,6 @@ def _copy_row(_typing: Any, source: Any, source_at: Any, target: Any, target_at:
     return types.void(source, types.intp, target, types.intp), emit
 
 
-@kernel(nogil=True, fastmath=True)
 def match_tiles(
     image: np.ndarray, corners: np.ndarray, places: np.ndarray, filters: np.ndarray, pose: np.ndarray
 ) -> np.ndarray:
@@ -58,9 +57,24 @@ def match_tiles(
     `image` is C-contiguous bytes. `corners` are the tiles' left and top, and `places` their
     centres relative to the image's centre.
     """
-    height, width = image.shape
     matches = np.zeros((len(corners), 3), np.float32)
     near, far = np.empty(AREA + TILE, np.uint8), np.empty(AREA + TILE, np.uint8)
+    _match_tiles(image, corners, places, filters, pose, near, far, matches)
+    return matches
+
+
+@kernel(nogil=True, fastmath=True, error_model="numpy")
+def _match_tiles(
+    image: np.ndarray,
+    corners: np.ndarray,
+    places: np.ndarray,
+    filters: np.ndarray,
+    pose: np.ndarray,
+    near: np.ndarray,
+    far: np.ndarray,
+    matches: np.ndarray,
+) -> None:
+    height, width = image.shape
     for tile in range(len(corners)):
         u, v = places[tile, 0], places[tile, 1]
         x = corners[tile, 0] + pose[0] + pose[2] * u - pose[3] * v
@@ -68,7 +82,7 @@ def match_tiles(
         if not (0 <= x < width - TILE and 0 <= y < height - TILE):
             matches[tile, 0] = OUTSIDE
             continue
-        left, top = int(x), int(y)
+        left, top = np.intp(x), np.intp(y)
         across, down = np.float32(x - left), np.float32(y - top)
         # Taking off one pixel's value keeps the sum of squares within single precision.
         base = np.float32(image[top, left])
@@ -92,10 +106,8 @@ def match_tiles(
         matches[tile, 0] = pattern / math.sqrt(detail + NOISE_ENERGY)
         if pattern > 0:
             matches[tile, 1], matches[tile, 2] = shift_x / pattern, shift_y / pattern
-    return matches
 
 
-@kernel(nogil=True, fastmath=True)
 def fit_pose_step(
     matches: np.ndarray, places: np.ndarray, structures: np.ndarray, stiffness: np.ndarray, pose: np.ndarray
 ) -> tuple[np.ndarray, float]:
@@ -104,11 +116,32 @@ def fit_pose_step(
     `structures` holds each tile's xx, xy and yy structure tensor, so that an edge votes only across itself.
     `stiffness` pulls each of the pose's four terms towards zero, with the weight of that many tiles.
     """
-    step, inverse, variance = np.zeros(4), np.eye(4), 0.0
+    step = np.zeros(4)
+    return step, _fit_pose_step(
+        matches, places, structures, stiffness, pose, np.empty((4, 4)), np.empty(4), step
+    )
+
+
+@kernel(nogil=True, fastmath=True, error_model="numpy")
+def _fit_pose_step(
+    matches: np.ndarray,
+    places: np.ndarray,
+    structures: np.ndarray,
+    stiffness: np.ndarray,
+    pose: np.ndarray,
+    normal: np.ndarray,
+    right: np.ndarray,
+    step: np.ndarray,
+) -> float:
+    """`normal` and `right` are room for the normal equations, of which the matrix is inverted in place."""
+    variance = 0.0
     for reweighting in range(REWEIGHTINGS):
-        normal, right = np.diag(stiffness), -stiffness * pose
+        for row in range(4):
+            right[row] = -stiffness[row] * pose[row]
+            for column in range(4):
+                normal[row, column] = stiffness[row] if row == column else 0.0
         misfit, total = 0.0, 0.0
-        tolerance = (OUTLIER_SHIFT * (REWEIGHTINGS - reweighting)) ** 2
+        radius = OUTLIER_SHIFT * (REWEIGHTINGS - reweighting)
         for tile in range(len(matches)):
             correlation, dx, dy = matches[tile, 0], matches[tile, 1], matches[tile, 2]
             if correlation < CHANCE:
@@ -117,9 +150,8 @@ def fit_pose_step(
             xx, xy, yy = structures[tile, 0], structures[tile, 1], structures[tile, 2]
             ex, ey = dx - step[0] - step[2] * u + step[3] * v, dy - step[1] - step[3] * u - step[2] * v
             error = xx * ex * ex + 2 * xy * ex * ey + yy * ey * ey
-            weight = (
-                (correlation - CHANCE) / (2 - CHANCE - correlation) * (tolerance / (tolerance + error)) ** 2
-            )
+            trust = radius * radius / (radius * radius + error)
+            weight = (correlation - CHANCE) / (2 - CHANCE - correlation) * trust * trust
             misfit, total = misfit + weight * error, total + weight
             xx, xy, yy = weight * xx, weight * xy, weight * yy
             zoom_x, zoom_y, roll_x, roll_y = (
@@ -143,21 +175,26 @@ def fit_pose_step(
             right[2] += zoom_x * dx + zoom_y * dy
             right[3] += roll_x * dx + roll_y * dy
         if total == 0:
-            return np.zeros(4), 1e3
-        inverse, variance = _invert(normal), misfit / total + OUTLIER_SHIFT**2 / (1 + total) ** 2
+            return 1e3
+        _invert(normal)
+        variance, squared_step = (
+            misfit / total + OUTLIER_SHIFT * OUTLIER_SHIFT / ((1 + total) * (1 + total)),
+            0.0,
+        )
         for row in range(4):
             step[row] = 0
             for column in range(4):
-                step[row] += inverse[row, column] * right[column]
-        if step[0] ** 2 + step[1] ** 2 + (step[2] ** 2 + step[3] ** 2) / 3 < NEGLIGIBLE_STEP**2:
+                step[row] += normal[row, column] * right[column]
+            squared_step += step[row] * step[row] / (1 if row < 2 else 3)
+        if squared_step < NEGLIGIBLE_STEP * NEGLIGIBLE_STEP:
             break
-    return step, math.sqrt(variance * (inverse[0, 0] + inverse[1, 1] + inverse[2, 2] + inverse[3, 3]))
+    return math.sqrt(variance * (normal[0, 0] + normal[1, 1] + normal[2, 2] + normal[3, 3]))
 
 
-@kernel(nogil=True, fastmath=True)
-def _invert(matrix: np.ndarray) -> np.ndarray:
-    """Invert in place a positive definite matrix given by its upper triangle, without loading LAPACK."""
-    size = len(matrix)
+@subroutine(fastmath=True, error_model="numpy")
+def _invert(matrix: np.ndarray) -> None:
+    """Invert in place a 4 × 4 positive definite matrix, given by its upper triangle, without LAPACK."""
+    size = 4
     for row in range(size):
         for column in range(row):
             matrix[row, column] = matrix[column, row]
@@ -170,4 +207,3 @@ def _invert(matrix: np.ndarray) -> np.ndarray:
                 factor, matrix[row, pivot] = matrix[row, pivot], 0.0
                 for column in range(size):
                     matrix[row, column] -= factor * matrix[pivot, column]
-    return matrix

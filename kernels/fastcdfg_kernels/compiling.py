@@ -3,14 +3,18 @@
 Numba's own cache fails on a read-only install with no home folder, and misses a change to a kernel that
 another file inlines. This one reads from wherever it may not write, and follows the kernels' imports.
 It leaves Numba's settings, and other packages' kernels, alone.
+
+Numba compiles `np.zeros`, `min` and the like anew for each type of argument. So the kernels that a first run
+waits for take their arrays from a plain Python function, and keep to loops over scalars of few types.
 """
 
+import gc
 import hashlib
 import logging
 import os
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -28,9 +32,22 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
         dispatcher = njit(no_cfunc_wrapper=True, **options)(function)
         dispatcher._cache = _Cache(function)
+        dispatcher.compile = _without_collecting()(dispatcher.compile)
         return dispatcher
 
     return decorate
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The compiler makes so many objects that searching them for cycles would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def subroutine(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -46,7 +63,7 @@ def awaits_caching(dispatcher: Any) -> bool:
         if dispatcher.targetctx.codegen().magic_tuple() not in processors and os.access(
             cache_folder(), os.W_OK
         ):
-            _announce_compiling()
+            _announce_compiling(dispatcher.py_func.__module__)
             return True
     return False
 
@@ -76,8 +93,9 @@ def _sources_digest(file: Path) -> bytes:
 
 
 @cache
-def _announce_compiling() -> None:
-    logging.getLogger(_PACKAGE.name).info("compiling for this processor; later runs start sooner")
+def _announce_compiling(module: str) -> None:
+    name = module.rpartition(".")[2].replace("_", " ")
+    logging.getLogger(_PACKAGE.name).info("compiling the %s kernels for this processor, only this once", name)
 
 
 class _Locator(caching.InTreeCacheLocator):
@@ -105,7 +123,7 @@ class _Cache(caching.FunctionCache):
         with suppress(OSError):
             if compiled := self._load_overload(signature, context):
                 return compiled
-        _announce_compiling()
+        _announce_compiling(self._py_func.__module__)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

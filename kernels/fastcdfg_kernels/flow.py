@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastcdfg_kernels.compiling import kernel
+from fastcdfg_kernels.compiling import kernel, subroutine
 
 CELL, PATCH, BORDER = 4, 8, 32
 DX, DY, CONFIDENCE = range(3)
@@ -110,26 +110,31 @@ def _gradient_sums(_typing: Any, now: Any, before: Any, width: Any) -> Any:
     return types.UniTuple(types.int64, 9)(types.intp, types.intp, types.intp), emit
 
 
-@kernel(nogil=True)
 def cell_changes(current: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """How much each cell's patch differs from the same place in the previous image."""
     height, width = current.shape
     changes = np.empty(((height - 2 * BORDER) // CELL, (width - 2 * BORDER) // CELL), np.float32)
+    _cell_changes(current, previous, changes)
+    return changes
+
+
+@kernel(nogil=True)
+def _cell_changes(current: np.ndarray, previous: np.ndarray, changes: np.ndarray) -> None:
+    width = current.shape[1]
     now, before = np.intp(current.ctypes.data), np.intp(previous.ctypes.data)
     for row in range(changes.shape[0]):
         for column in range(changes.shape[1]):
             at = (_CORNER + CELL * row) * width + _CORNER + CELL * column
             changes[row, column] = _difference(now + at, before + at, width)
-    return changes
 
 
-@kernel(inline="always")
+@subroutine(forceinline=True)
 def _cost(now: int, before: int, width: int, dx: int, dy: int) -> float:
     difference = _difference(now, before - dy * width - dx, width)
     return difference * (1 + _COST_PER_PIXEL * np.sqrt(dx * dx + dy * dy))
 
 
-@kernel(fastmath=True, error_model="numpy")
+@subroutine(fastmath=True, error_model="numpy")
 def _refine(
     now: int, before: int, width: int, dx: int, dy: int, noise: float
 ) -> tuple[float, float, float, float]:
@@ -144,11 +149,10 @@ def _refine(
     fine_x = min(max(((yy + damping) * xt - xy * yt) / determinant, -1.0), 1.0)
     fine_y = min(max(((xx + damping) * yt - xy * xt) / determinant, -1.0), 1.0)
     left_over = tt + fine_x * (fine_x * xx + 2 * fine_y * xy - 2 * xt) + fine_y * (fine_y * yy - 2 * yt)
-    weaker = (xx + yy) / 2 - np.sqrt((xx - yy) ** 2 / 4 + xy * xy)
+    weaker = (xx + yy) / 2 - np.sqrt((xx - yy) * (xx - yy) / 4 + xy * xy)
     return dx + fine_x, dy + fine_y, max(left_over, 0.0), max(weaker, 0.0)
 
 
-@kernel(nogil=True, error_model="numpy")
 def match_cells(
     current: np.ndarray, previous: np.ndarray, changes: np.ndarray, noise: float, coarser: np.ndarray
 ) -> np.ndarray:
@@ -157,16 +161,29 @@ def match_cells(
     The search starts from the best of the neighbours' shifts, here and in the grid of half the size.
     Confidence is the share of the change that the shift explains, reduced where a patch is flat or an edge.
     """
+    grid = np.zeros((*changes.shape, 3), np.float32)
+    _match_cells(current, previous, changes, noise, coarser, grid)
+    return grid
+
+
+@kernel(nogil=True, error_model="numpy")
+def _match_cells(
+    current: np.ndarray,
+    previous: np.ndarray,
+    changes: np.ndarray,
+    noise: float,
+    coarser: np.ndarray,
+    grid: np.ndarray,
+) -> None:
     rows, columns = changes.shape
     width = current.shape[1]
-    grid = np.zeros((rows, columns, 3), np.float32)
     for row in range(rows):
         for column in range(columns):
             if changes[row, column] < _CHANGED * noise:
                 continue
             at = (_CORNER + CELL * row) * width + _CORNER + CELL * column
             now, before = np.intp(current.ctypes.data) + at, np.intp(previous.ctypes.data) + at
-            best, best_x, best_y = float(changes[row, column]), 0, 0
+            best, best_x, best_y = np.float64(changes[row, column]), np.intp(0), np.intp(0)
             for guess in range(11):
                 if guess < 9:
                     near_row = min(max(row // 2 + guess // 3 - 1, 0), coarser.shape[0] - 1)
@@ -199,12 +216,11 @@ def match_cells(
             back = best_y * width + best_x
             pattern = 2.0 * _pattern(now, width) + noise
             vacated = _difference(now - back, before - back, width) + 1.0
-            to_explain = min(changes[row, column], pattern, vacated)
+            to_explain = min(np.float64(changes[row, column]), min(pattern, vacated))
             grid[row, column, DX], grid[row, column, DY] = x, y
             grid[row, column, CONFIDENCE] = (
-                max(1 - (left_over + noise) / to_explain, 0) * texture / (texture + noise)
+                max(1 - (left_over + noise) / to_explain, 0.0) * texture / (texture + noise)
             )
-    return grid
 
 
 def _median_and_quietest(changes: np.ndarray) -> list[float]:

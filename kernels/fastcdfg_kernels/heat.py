@@ -4,9 +4,11 @@ Numba has no half floats, so a grid comes as their bits, (rows, columns, 4), wit
 A *window* is the weights `down` and `across` for each row, (rows, 2 · reach + 1), of a separable mean.
 """
 
+import math
+
 import numpy as np
 
-from fastcdfg_kernels.compiling import kernel
+from fastcdfg_kernels.compiling import kernel, subroutine
 from fastcdfg_kernels.flow import CONFIDENCE, DX, DY
 from fastcdfg_kernels.simd import LANES, load, load_broadcast, splat, store
 
@@ -19,87 +21,102 @@ HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 _TILE = 3 * LANES
 _SIGN = 1 << 15
+_SLOPE = math.tan(math.pi / HEADINGS)  # of the border between the first two headings
 
 Array = np.ndarray
 Window = tuple[Array, Array]
 
 
-@kernel(nogil=True)
 def moving_cells(
     grid: Array, halves: Array, rows: int, columns: int, fps: float
 ) -> tuple[Array, Array, Array, Array, Array]:
     """Row, column, dx, dy and confidence of the cells that move, as in a grid of this shape, at this rate."""
-    old_rows, old_columns, _ = grid.shape
-    rate = halves[grid[0, 0, RATE]]
-    pace = rate / fps if rate and fps else 1.0
-    across, down = np.float32(pace * columns / old_columns), np.float32(pace * rows / old_rows)
-    nearest = np.empty(columns, np.uint64)
-    for column in range(columns):
-        nearest[column] = int((column + 0.5) * old_columns / columns)
-    size, count = rows * columns, 0
-    at_row, at_column = np.empty(size, np.intp), np.empty(size, np.intp)
-    dx, dy, confidence = np.empty(size, np.float32), np.empty(size, np.float32), np.empty(size, np.float32)
-    for row in range(rows):
-        line = grid[int((row + 0.5) * old_rows / rows)]
-        for column in range(columns):
-            old = nearest[column]
-            if 0 < line[old, CONFIDENCE] < _SIGN:
-                at_row[count], at_column[count], confidence[count] = (
-                    row,
-                    column,
-                    halves[line[old, CONFIDENCE]],
-                )
-                dx[count], dy[count] = halves[line[old, DX]] * across, halves[line[old, DY]] * down
-                count += 1
-    return at_row[:count], at_column[:count], dx[:count], dy[:count], confidence[:count]
-
-
-@kernel(nogil=True)
-def headings(dx: Array, dy: Array) -> Array:
-    """The nearest of eight directions, counted from +x towards +y."""
-    nearest, slope = np.empty(len(dx), np.intp), np.tan(np.pi / HEADINGS)
-    for cell in range(len(dx)):
-        x, y = abs(dx[cell]), abs(dy[cell])
-        eighths = (y > slope * x) + (slope * y > x)
-        eighths = 4 - eighths if dx[cell] < 0 else eighths
-        nearest[cell] = (HEADINGS - eighths if dy[cell] < 0 else eighths) % HEADINGS
-    return nearest
+    at_row, at_column = np.empty(rows * columns, np.intp), np.empty(rows * columns, np.intp)
+    values = np.empty((3, rows * columns), np.float32)
+    count = _moving_cells(grid, halves, rows, np.empty(columns, np.uint64), fps, at_row, at_column, values)
+    return (
+        at_row[:count],
+        at_column[:count],
+        values[DX, :count],
+        values[DY, :count],
+        values[CONFIDENCE, :count],
+    )
 
 
 @kernel(nogil=True, error_model="numpy")
+def _moving_cells(
+    grid: Array,
+    halves: Array,
+    rows: int,
+    nearest: Array,
+    fps: float,
+    at_row: Array,
+    at_column: Array,
+    values: Array,
+) -> int:
+    (old_rows, old_columns, _), columns, count = grid.shape, len(nearest), 0
+    rate = halves[grid[0, 0, RATE]]
+    pace = rate / fps if rate and fps else 1.0
+    across, down = np.float32(pace * columns / old_columns), np.float32(pace * rows / old_rows)
+    for column in range(columns):
+        nearest[column] = np.intp((column + 0.5) * old_columns / columns)
+    for row in range(rows):
+        line = grid[np.intp((row + 0.5) * old_rows / rows)]
+        for column in range(columns):
+            old = nearest[column]
+            if 0 < line[old, CONFIDENCE] < _SIGN:
+                at_row[count], at_column[count] = row, column
+                values[DX, count] = halves[line[old, DX]] * across
+                values[DY, count] = halves[line[old, DY]] * down
+                values[CONFIDENCE, count] = halves[line[old, CONFIDENCE]]
+                count += 1
+    return count
+
+
+def headings(dx: Array, dy: Array) -> Array:
+    """The nearest of eight directions, counted from +x towards +y."""
+    _headings(dx, dy, nearest := np.empty(len(dx), np.intp))
+    return nearest
+
+
+@kernel(nogil=True)
+def _headings(dx: Array, dy: Array, nearest: Array) -> None:
+    for cell in range(len(dx)):
+        x, y = abs(dx[cell]), abs(dy[cell])
+        eighths = (y > _SLOPE * x) + (_SLOPE * y > x)
+        eighths = 4 - eighths if dx[cell] < 0 else eighths
+        nearest[cell] = (HEADINGS - eighths if dy[cell] < 0 else eighths) % HEADINGS
+
+
 def speed_terms(row: Array, dx: Array, dy: Array, rows: int) -> Array:
     """What the logarithm of the usual speed is linear in, (TERMS, cells).
 
     On a ground plane, things lower in the picture are nearer, and motion in depth is foreshortened:
     the same speed draws an ellipse, which the cosine and sine of twice the heading describe.
     """
-    terms = np.empty((TERMS, len(row)), np.float32)
+    _speed_terms(row, dx, dy, rows, terms := np.empty((TERMS, len(row)), np.float32))
+    return terms
+
+
+@kernel(nogil=True, error_model="numpy")
+def _speed_terms(row: Array, dx: Array, dy: Array, rows: int, terms: Array) -> None:
     for cell in range(len(row)):
         x, y = dx[cell], dy[cell]
         squared = x * x + y * y + np.float32(1e-9)
         terms[0, cell], terms[1, cell] = 1, row[cell] / rows - 0.5
         terms[2, cell], terms[3, cell] = (x * x - y * y) / squared, 2 * x * y / squared
-    return terms
 
 
-@kernel(nogil=True)
 def usual_speeds(law: Array, terms: Array) -> Array:
-    speeds = np.empty(terms.shape[1], np.float32)
-    for cell in range(len(speeds)):
-        total = np.float32(0)
-        for term in range(TERMS):
-            total += law[term] * terms[term, cell]
-        speeds[cell] = np.exp(total)
-    return speeds
+    return np.exp(np.einsum("t,tc->c", law, terms))
 
 
-@kernel()
 def blank_field(rows: int, columns: int) -> Array:
     """Vectors of zero, (2, rows, at least `columns`), in whole tiles."""
     return np.zeros((2, rows, -(-columns // _TILE) * _TILE), np.float32)
 
 
-@kernel()
+@subroutine()
 def _weighted_sum(
     values: Array, start: int, step: int, weights: Array, first: int, stop: int, sums: Array, at: int
 ) -> None:
@@ -116,14 +133,21 @@ def _weighted_sum(
     store(sums, at + 2 * LANES, c)
 
 
-@kernel(nogil=True, fastmath=True)
 def pooled_length(field: Array, columns: int, window: Window) -> Array:
     """The length of the local mean of a `blank_field` that has been filled in; it is zero outside."""
     (_, rows, width), (down, across) = field.shape, window
-    side = down.shape[1]
-    reach, values = side // 2, field.reshape(-1)
-    line, means = np.zeros(width + 2 * reach, np.float32), np.empty(2 * width, np.float32)
+    line, means = np.zeros(width + down.shape[1], np.float32), np.empty(2 * width, np.float32)
     lengths = np.empty((rows, columns), np.float32)
+    _pooled_length(field.reshape(-1), width, down, across, line, means, lengths)
+    return lengths
+
+
+@kernel(nogil=True, fastmath=True)
+def _pooled_length(
+    values: Array, width: int, down: Array, across: Array, line: Array, means: Array, lengths: Array
+) -> None:
+    (rows, columns), side = lengths.shape, down.shape[1]
+    reach = side // 2
     for row in range(rows):
         top, bottom = max(row - reach, 0), min(row + reach + 1, rows)
         centre = row * side + reach - row
@@ -132,14 +156,14 @@ def pooled_length(field: Array, columns: int, window: Window) -> Array:
                 start = (axis * rows + top) * width + left
                 _weighted_sum(values, start, width, down, centre + top, centre + bottom, line, reach + left)
             for left in range(0, width, _TILE):
-                _weighted_sum(line, left, 1, across, row * side, (row + 1) * side, means, axis * width + left)
+                _weighted_sum(
+                    line, left, np.intp(1), across, row * side, (row + 1) * side, means, axis * width + left
+                )
         for column in range(columns):
             x, y = means[np.uint64(column)], means[np.uint64(width + column)]
             lengths[row, column] = np.sqrt(x * x + y * y)
-    return lengths
 
 
-@kernel(nogil=True, error_model="numpy")
 def pooled_heats(
     grid: Array,
     halves: Array,
@@ -157,16 +181,26 @@ def pooled_heats(
     row, column, dx, dy, confidence = moving_cells(grid, halves, rows, columns, fps)
     heading, usual = headings(dx, dy), usual_speeds(law, speed_terms(row, dx, dy, rows))
     field = blank_field(rows, columns)
+    _fill_field(row, column, dx, dy, confidence, heading, usual, rarity, field)
+    heats = np.empty(gains.shape, np.float32)
+    for window, gain, heat in zip(windows, gains, heats, strict=True):
+        np.multiply(pooled_length(field, columns, window), gain, out=heat)
+    return heats
+
+
+@kernel(nogil=True, error_model="numpy")
+def _fill_field(
+    row: Array,
+    column: Array,
+    dx: Array,
+    dy: Array,
+    confidence: Array,
+    heading: Array,
+    usual: Array,
+    rarity: Array,
+    field: Array,
+) -> None:
     for cell in range(len(row)):
         scale = confidence[cell] * rarity[heading[cell], row[cell], column[cell]] / usual[cell]
-        field[0, row[cell], column[cell]], field[1, row[cell], column[cell]] = (
-            dx[cell] * scale,
-            dy[cell] * scale,
-        )
-    heats = np.empty((len(windows), rows, columns), np.float32)
-    for number in range(len(windows)):
-        lengths = pooled_length(field, columns, windows[number]).reshape(-1)
-        heat, gain = heats[number].reshape(-1), gains[number].reshape(-1)
-        for cell in range(len(heat)):
-            heat[cell] = lengths[cell] * gain[cell]
-    return heats
+        field[0, row[cell], column[cell]] = dx[cell] * scale
+        field[1, row[cell], column[cell]] = dy[cell] * scale

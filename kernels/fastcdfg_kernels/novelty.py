@@ -10,7 +10,6 @@ MAX_GAIN = 2.0
 _FLAT_VARIANCE = 1e-4  # of log brightness, about a sensor's noise; a flatter window keeps a gain of 1
 
 
-@kernel(nogil=True, fastmath=True, error_model="numpy")
 def new_structure(image: np.ndarray, background: np.ndarray) -> np.ndarray:
     """For two images of log brightness, the novelty in each block of 2 × 2 pixels.
 
@@ -19,11 +18,21 @@ def new_structure(image: np.ndarray, background: np.ndarray) -> np.ndarray:
     """
     height, width = image.shape
     novelty = np.zeros((height // 2, width // 2), np.float32)
-    sums, line = np.empty((5, width + 2), np.float32), np.empty(width, np.float32)
+    _new_structure(
+        image, background, np.empty((5, width + 2), np.float32), np.empty(width, np.float32), novelty
+    )
+    return novelty
+
+
+@kernel(nogil=True, fastmath=True, error_model="numpy")
+def _new_structure(
+    image: np.ndarray, background: np.ndarray, sums: np.ndarray, line: np.ndarray, novelty: np.ndarray
+) -> None:
+    height, width = image.shape
     ninth, flat = np.float32(1 / 9), np.float32(_FLAT_VARIANCE)
     x, y, xx, xy, yy = sums[0], sums[1], sums[2], sums[3], sums[4]
     for row in range(height // 2 * 2):
-        above, below = max(row - 1, 0), min(row + 1, height - 1)
+        above, below = row - (row > 0), row + (row + 1 < height)
         x0, x1, x2, y0, y1, y2 = (
             background[above],
             background[row],
@@ -49,4 +58,3 @@ def new_structure(image: np.ndarray, background: np.ndarray) -> np.ndarray:
             line[at] = np.sqrt(max(left, np.float32(0)))
         for block in range(width // 2):
             novelty[row // 2, block] += (line[2 * block] + line[2 * block + 1]) * np.float32(0.25)
-    return novelty
