@@ -55,8 +55,7 @@ def main() -> None:
     # Spares a last search of the libraries' objects for cycles, which is a tenth of a small job.
     atexit.register(gc.freeze)
     sys.stderr = hiding_secrets(sys.stderr, [*sys.argv[1:], os.environ.get("FASTCDFG_STREAM", "")])
-    # The kernels only say that they are compiling, which matters to someone who is waiting.
-    for name in ["fastcdfg", "fastcdfg_kernels"] if sys.stderr.isatty() else ["fastcdfg"]:
+    for name in "fastcdfg", "fastcdfg_kernels":
         log = logging.getLogger(name)
         log.setLevel(logging.INFO)
         log.addHandler(logging.StreamHandler())

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -14,6 +15,7 @@ from fastcdfg.detector.calibration import MAX_FALSE_ALARM_RATE
 from fastcdfg.detector.cues import CUES
 from fastcdfg.detector.cues.base import STILL_SECONDS, ScoringCue
 from fastcdfg.detector.cues.embedding import EmbeddingCue
+from fastcdfg.detector.late_kernels import run_late_kernels
 from fastcdfg.detector.model import DetectorModel
 from fastcdfg.detector.recipe import Recipe
 from fastcdfg.detector.sampling import first_frame, read_sample, view_of
@@ -25,9 +27,11 @@ from fastcdfg.errors import InputError
 from fastcdfg.events import Event
 from fastcdfg.support.checks import as_list, positive
 from fastcdfg.support.files import StrPath, check_output, input_files
+from fastcdfg.support.first_run import compiling_beside
 from fastcdfg.support.runtime import Runtime
 from fastcdfg.video import Clip, ClipSource, find_clips, report_rates
 from fastcdfg.video.clip import report_warnings
+from fastcdfg_kernels.paths import total_movement
 
 Clips = ClipSource | Iterable[ClipSource]
 
@@ -157,7 +161,12 @@ class Detector:
         report_rates(own + source_clips, fps)
         cues = [cue(self._recipe, self.runtime) for cue in CUES.values() if cue.serves(self._recipe)]
         scoring = [cue for cue in cues if isinstance(cue, ScoringCue)]
-        with self.runtime.limited():
+        compiling = (
+            nullcontext()
+            if self._recipe.uses_network
+            else compiling_beside("the detector's kernels", total_movement, run_late_kernels, self.runtime)
+        )
+        with compiling, self.runtime.limited():
             view, source_sample = (
                 view_of(own, self._exclude, ignores_text=self._recipe.settings is None),
                 None,

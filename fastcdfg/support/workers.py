@@ -15,7 +15,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from logging.handlers import BufferingHandler
 from typing import Any, TypeVar
@@ -89,21 +89,14 @@ def share_jobs(
             yield finished.popleft()
 
 
-@contextmanager
-def running_beside(functions: Sequence[Callable[[], object]]) -> Iterator[None]:
-    """Call each function in a worker of its own, for as long as the block lasts at most."""
+def running_beside(function: Callable[[], object]) -> AbstractContextManager[None]:
+    """Call a function in a worker, for as long as the block lasts at most."""
 
-    def feeder(function: Callable[[], object]) -> Callable[[_Worker], None]:
-        def feed(worker: _Worker) -> None:
-            worker.set_up(pickle.dumps((_call, Runtime(threads=1))))
-            worker.run(function, ignore_progress)
+    def feed(worker: _Worker) -> None:
+        worker.set_up(pickle.dumps((_call, Runtime(threads=1))))
+        worker.run(function, ignore_progress)
 
-        return feed
-
-    with ExitStack() as workers:
-        for function in functions:
-            workers.enter_context(_fed_worker(feeder(function)))
-        yield
+    return _fed_worker(feed)
 
 
 def _call(function: Callable[[], object], _runtime: Runtime, _advance: Advance) -> None:

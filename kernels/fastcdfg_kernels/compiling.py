@@ -13,6 +13,7 @@ import hashlib
 import logging
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -24,6 +25,7 @@ from numba.core import caching
 from numba.core.runtime import rtsys
 
 _PACKAGE = Path(__file__).parent
+_has_announced = threading.Event()
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -55,15 +57,17 @@ def subroutine(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
 
 
-def awaits_caching(dispatcher: Any) -> bool:
-    """Whether the cache lacks a kernel for this CPU and could take it. If so, compiling is announced."""
+def awaits_caching(dispatcher: Any, what: str) -> bool:
+    """Whether the cache lacks a kernel for this CPU and could take it. If so, `what` is announced."""
+    if dispatcher.signatures:
+        return False
     with suppress(OSError):
         cache_folder().mkdir(parents=True, exist_ok=True)
         processors = [processor for _, processor, _ in dispatcher._cache._cache_file._load_index()]
         if dispatcher.targetctx.codegen().magic_tuple() not in processors and os.access(
             cache_folder(), os.W_OK
         ):
-            _announce_compiling(dispatcher.py_func.__module__)
+            _announce_compiling(what)
             return True
     return False
 
@@ -92,10 +96,13 @@ def _sources_digest(file: Path) -> bytes:
     return hashlib.sha256(b"".join([source, *digests])).digest()
 
 
-@cache
-def _announce_compiling(module: str) -> None:
-    name = module.rpartition(".")[2].replace("_", " ")
-    logging.getLogger(_PACKAGE.name).info("compiling the %s kernels for this processor, only this once", name)
+def _announce_compiling(what: str) -> None:
+    """One line in a process is enough to explain the wait."""
+    if not _has_announced.is_set():
+        _has_announced.set()
+        logging.getLogger(_PACKAGE.name).info(
+            "compiling %s for this processor; later runs start sooner", what
+        )
 
 
 class _Locator(caching.InTreeCacheLocator):
@@ -123,7 +130,7 @@ class _Cache(caching.FunctionCache):
         with suppress(OSError):
             if compiled := self._load_overload(signature, context):
                 return compiled
-        _announce_compiling(self._py_func.__module__)
+        _announce_compiling(f"the {self._py_func.__module__.rpartition('.')[2]} kernels")
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

@@ -17,7 +17,7 @@ from fastcdfg_kernels.workspace import Workspace
 
 def precompile_convolution() -> None:
     """Fill the cache if it lacks these kernels. Should that fail, they compile on first use as others do."""
-    if sys.executable and awaits_caching(_convolve):
+    if sys.executable and awaits_caching(_convolve, "the network's kernels"):
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         line = [sys.executable, "-P", "-m", __name__]
         subprocess.run(line, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False)

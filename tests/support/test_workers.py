@@ -80,6 +80,11 @@ def test_an_interrupt_ends_the_workers_and_leaves_no_partial_file(sharing_every_
     assert not list(tmp_path.iterdir())
 
 
+def touching_and_sleeping(file):
+    file.touch()
+    time.sleep(600)
+
+
 def test_a_function_runs_beside_a_block_and_no_longer(tmp_path):
-    with running_beside([(tmp_path / "ran").touch, partial(time.sleep, 600)]):
+    with running_beside(partial(touching_and_sleeping, tmp_path / "ran")):
         wait_for((tmp_path / "ran").exists)
