@@ -18,7 +18,7 @@ from fastcdfg.errors import InputError
 from fastcdfg.support.cache import cache_folder, content_key, seal, verified_note
 from fastcdfg.support.files import StrPath, atomic_path
 from fastcdfg.support.progress import Advance, progress_bar
-from fastcdfg.support.runtime import Runtime
+from fastcdfg.support.runtime import Runtime, map_on_threads
 from fastcdfg.support.workers import share_jobs
 from fastcdfg.video import Clip
 from fastcdfg.video.clip import report_warnings
@@ -68,7 +68,10 @@ def fill_cache(
     if not descriptor.is_cached:
         return [Entry(rows, []) for _, rows in descriptor.describe(clips)]
     paths = [cache_folder() / "features" / f"{feature_key(descriptor, clip)}.npy" for clip in clips]
-    entries = {path: entry for path in set(paths) if (entry := _find(path))}
+    distinct = list(dict.fromkeys(paths))
+    entries = {
+        path: entry for path, entry in zip(distinct, map_on_threads(_find, distinct), strict=True) if entry
+    }
     missing = {path: clip for path, clip in zip(paths, clips, strict=True) if path not in entries}
     frames = sum(clip.length for clip in missing.values())
     with progress_bar(title or descriptor.title, frames, show=progress) as advance:

@@ -13,9 +13,10 @@ from fastcdfg.learn.pca import fit_pca
 from fastcdfg.learn.projection import Decomposition, Projection
 from fastcdfg.learn.settings import Settings
 from fastcdfg.learn.svm import RbfScorer, SvmProblem
-from fastcdfg.learn.tca import fit_tca
+from fastcdfg.learn.tca import fit_tca, project_from_distances
 from fastcdfg.support.profiling import stage
 from fastcdfg_kernels.arrays import Array, array_namespace, beside, to_host
+from fastcdfg_kernels.distances import DistanceCache
 from fastcdfg_kernels.krylov import SEED
 from fastcdfg_kernels.pairwise import mean_and_variance
 
@@ -85,11 +86,14 @@ class ModelBuilder:
 
     `rows` holds the normal rows of the source, then those of the target if it is another domain. A model may
     keep fewer components than `settings` has. Consecutive SVMs that differ only in nu share kernel rows.
+    TCA takes its distances from `distances`, which other builders may share.
     """
 
-    def __init__(self, settings: Settings, rows: Sequence[Array]) -> None:
+    def __init__(
+        self, settings: Settings, rows: Sequence[Array], distances: DistanceCache | None = None
+    ) -> None:
         require_same_width(rows[0], rows[-1])
-        self._given = rows
+        self._given, self._distances = rows, distances or DistanceCache()
         self._transfer = settings.transfer
         self._decomposition: Decomposition | None = None
         self._projection: Projection | OwnProjection | None = None
@@ -112,12 +116,16 @@ class ModelBuilder:
             found = fit_pca(source, settings.components)
         else:
             options: Any = {"kernel": settings.tca_kernel, "gamma": settings.tca_gamma, "mu": settings.mu}
-            found = fit_tca(source, target, settings.components, **options)
+            found = fit_tca(source, target, settings.components, distances=self._distances, **options)
         self._decomposition, self._projection = found, found.projection
         return [found.embedded[: source.shape[0], :], found.embedded[source.shape[0] :, :]]
 
     def project(self, rows: Array) -> Array:
         """The target's rows with every component. `narrow` makes them fit the scorer of one model."""
+        found = self._decomposition
+        if found and found.projection.anchors and found.landmark_error is None:
+            with stage("transfer", rows.shape[0]):
+                return project_from_distances(found.projection, self._given, rows, self._distances)
         return self._projection.apply(rows) if self._projection else rows
 
     def narrow(self, rows: Array, settings: Settings) -> Array:

@@ -14,13 +14,14 @@ from fastcdfg.learn.settings import check_rows
 from fastcdfg.support.profiling import stage
 from fastcdfg_kernels.arrays import Array, array_namespace, as_double, beside, row_blocks, to_host
 from fastcdfg_kernels.gram import LinearRows, RbfRowCache, project_double
-from fastcdfg_kernels.pairwise import Centred, centre_rows, log_rbf_sum, mean_row
+from fastcdfg_kernels.pairwise import Centred, centre_rows, log_rbf_sum, mean_row, varying_columns
 from fastcdfg_kernels.smo import optimize_pairs
 
 TOLERANCE = 1e-3
 WORKING_SET, LARGEST_WORKING_SET = 512, 8192
 MAX_ROUNDS = 1000
 ROW_CACHE_BYTES = 1 << 30
+_MIN_NARROWED_ROWS = 512  # scoring fewer takes too little time to pay for a copy of the support vectors
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ class RbfScorer:
         """-log Σ alpha k(row, support vector). Unlike the sum itself, it never ties by underflow."""
         xp = array_namespace(rows)
         blocks = row_blocks(rows.shape[0], max(self.support.rows.shape), 1 << 21)
-        centred = (centre_rows([rows[block, :]], self.centre) for block in blocks)
         with stage("svm", rows.shape[0]):
-            return -xp.concat(
-                [log_rbf_sum(block, self.support, self.log_alpha, self.gamma) for block in centred]
-            )
+            columns = varying_columns(self.support.rows, 0.0) if rows.shape[0] >= _MIN_NARROWED_ROWS else None
+            support = self.support.in_columns(columns)
+            centred = (centre_rows([rows[block, :]], self.centre, columns) for block in blocks)
+            return -xp.concat([log_rbf_sum(block, support, self.log_alpha, self.gamma) for block in centred])
 
     def kernel_sums(self, rows: Array) -> Array:
         return array_namespace(rows).exp(-self.anomaly_scores(rows))

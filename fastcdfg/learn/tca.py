@@ -22,10 +22,20 @@ from fastcdfg_kernels.arrays import (
     checked_linalg,
     row_blocks,
     to_host,
+    value_bytes,
 )
-from fastcdfg_kernels.gram import MEMORY_BUDGET, FactoredGram, HalfGram, value_bytes
+from fastcdfg_kernels.distances import DistanceCache
+from fastcdfg_kernels.gram import MEMORY_BUDGET, FactoredGram, HalfGram
 from fastcdfg_kernels.krylov import SEED, leading_singular
-from fastcdfg_kernels.pairwise import Centred, centre_rows, mean_and_variance, mean_row, rbf, squared_lengths
+from fastcdfg_kernels.pairwise import (
+    Centred,
+    centre_rows,
+    into_rbf,
+    mean_and_variance,
+    mean_row,
+    rbf,
+    squared_lengths,
+)
 
 # A narrower kernel folds outliers back among the normal rows.
 GAMMA_FACTOR = 0.1
@@ -42,6 +52,7 @@ def fit_tca(
     gamma: float | None,
     mu: float,
     budget: int = MEMORY_BUDGET,
+    distances: DistanceCache | None = None,
 ) -> Decomposition:
     """Fit on the rows of both domains. `gamma=None` is GAMMA_FACTOR / their total variance.
 
@@ -50,7 +61,7 @@ def fit_tca(
     parts = [source] if target is None else [source, cast_like(source, target)]
     sizes = [part.shape[0] for part in parts]
     check_rows(sum(sizes))
-    count, centre = sum(sizes), mean_row(parts)
+    count, (centre, variance) = sum(sizes), mean_and_variance(parts)
     if kernel == "linear":
         points = centre_rows(parts, centre)
         require_spread(points.total_variance, count)
@@ -58,13 +69,28 @@ def fit_tca(
         values, weights, embedded = _solve(factored, centre, sizes, components, mu, points.total_variance)
         projection = Projection(cast_like(centre, factored.pull(weights)), centre)
         return Decomposition(projection, values, embedded, points.total_variance)
+    gamma = gamma or default_gamma(GAMMA_FACTOR, variance, count)
     if count**2 // 2 * value_bytes(source) > budget:
-        return _fit_on_landmarks(parts, centre, components, gamma, mu, budget)
-    points = centre_rows(parts, centre)
-    gamma = gamma or default_gamma(GAMMA_FACTOR, points.total_variance, count)
-    values, weights, embedded = _solve(HalfGram(points, gamma), centre, sizes, components, mu, 1.0)
-    projection = Projection(cast_like(centre, weights), centre, points, gamma)
-    return Decomposition(projection, values, embedded, points.total_variance)
+        return _fit_on_landmarks(parts, centre, variance, components, gamma, mu, budget)
+    gram = HalfGram(parts, gamma, distances or DistanceCache())
+    values, weights, embedded = _solve(gram, centre, sizes, components, mu, 1.0)
+    projection = Projection(cast_like(centre, weights), centre, centre_rows(parts, centre), gamma)
+    return Decomposition(projection, values, embedded, variance)
+
+
+def project_from_distances(
+    projection: Projection, parts: Sequence[Array], rows: Array, distances: DistanceCache
+) -> Array:
+    """`projection.apply(rows)`, where the projection's anchors are all the rows of the `parts`."""
+    xp, weights, first = array_namespace(rows), projection.weights, 0
+    projected = xp.zeros((rows.shape[0], weights.shape[1]), dtype=weights.dtype, device=weights.device)
+    for part in parts:
+        own_weights = weights[first : first + part.shape[0], :]
+        for block, squares in distances.strips(rows, part):
+            values = into_rbf(xp.astype(squares, weights.dtype, copy=True), projection.gamma)
+            projected[block, :] += values @ own_weights
+        first += part.shape[0]
+    return projected
 
 
 def _solve(
@@ -105,7 +131,13 @@ def _solve(
 
 
 def _fit_on_landmarks(
-    parts: Sequence[Array], centre: Array, components: int, gamma: float | None, mu: float, budget: int
+    parts: Sequence[Array],
+    centre: Array,
+    variance: float,
+    components: int,
+    gamma: float,
+    mu: float,
+    budget: int,
 ) -> Decomposition:
     """Nyström's method: K ≈ F Fᵀ, where F holds the rows' coordinates in the span of the landmarks."""
     xp = array_namespace(centre)
@@ -115,8 +147,6 @@ def _fit_on_landmarks(
     blocks = [
         part[block, :] for part in parts for block in row_blocks(part.shape[0], max(wanted, part.shape[1]))
     ]
-    variance = mean_and_variance(parts)[1]
-    gamma = gamma or default_gamma(GAMMA_FACTOR, variance, count)
     landmarks = centre_rows(
         [_spread_rows(part, -(-wanted * part.shape[0] // count)) for part in parts], centre
     )

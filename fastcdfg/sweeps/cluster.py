@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import replace
@@ -96,7 +96,7 @@ class ClusterRunner:
         # Dask runs as many tasks at once as a worker has threads.
         self.runtime = replace(runtime, device=device, threads=runtime.threads or 1)
 
-    def run(self, plan: Plan, jobs: Sequence[Job]) -> Iterator[Outcome]:
+    def run(self, plan: Plan, jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
         token, vectors = secrets.token_hex(), {}
         notes: dict[Any, Clip] = {}
         for name, sizes in needed_sizes(jobs).items():
@@ -188,7 +188,8 @@ def _vectors(
 
 
 def _run(runtime: Runtime, job: Job, vectors: Sequence[DomainVectors]) -> Outcome:
-    return run_job(job, dict(zip(job.domains, vectors, strict=True)), runtime)
+    with runtime.limited():
+        return run_job(job, dict(zip(job.domains, vectors, strict=True)))
 
 
 def _run_detector(runtime: Runtime, job: DetectorJob) -> Outcome:

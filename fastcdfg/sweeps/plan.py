@@ -133,6 +133,9 @@ class Plan:
             for pair in combinations(train, 2)
         ]
 
+    def count_frames(self, part: TrainingSet) -> int:
+        return min(part.frames, _training_frames(self.domains[part.domain]))
+
     def keys_that_need(self, domain: str) -> list[str]:
         return [cell.key for cell in self.cells if domain in (cell.source, cell.target)]
 

@@ -5,7 +5,7 @@ import platform
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -184,7 +184,8 @@ def _run(
 
     ledger.add_all(job.run() for job in unfinished(score_files))
     for plan in plans:
-        ledger.add_all(runner.run(plan, plan.jobs(ledger.records)))
+        with closing(runner.run(plan, plan.jobs(ledger.records))) as outcomes:
+            ledger.add_all(outcomes)
     ledger.add_all(runner.run_detectors(unfinished(detectors)))
     causes = Counter(ledger.failures[key] for key in keys if key not in ledger.records)
     if causes.total() == len(keys):

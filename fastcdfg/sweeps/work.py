@@ -21,6 +21,7 @@ from fastcdfg.support.runtime import Runtime
 from fastcdfg.sweeps.plan import ALL_FRAMES, DistanceJob, Job, ScoringJob, TrainingSet
 from fastcdfg.sweeps.similarity import distances
 from fastcdfg_kernels.arrays import Array, array_namespace, to_host
+from fastcdfg_kernels.distances import DistanceCache
 
 Item = TypeVar("Item")
 
@@ -101,23 +102,24 @@ def domain_vectors(
     return DomainVectors(train, test, list(map(len, tested)))
 
 
-def run_job(job: Job, vectors: Mapping[str, DomainVectors], runtime: Runtime) -> Outcome:
+def run_job(job: Job, vectors: Mapping[str, DomainVectors], cache: DistanceCache | None = None) -> Outcome:
     outcome = Outcome()
-    with runtime.limited():
-        if isinstance(job, DistanceJob):
-            with outcome.stage("distance", job.keys):
-                found = distances(*(vectors[name].train[ALL_FRAMES] for name in job.domains))
-                outcome.records[job.key] = Record(np.array(found), {})
-        else:
-            _score_cells(job, vectors, outcome)
+    if isinstance(job, DistanceJob):
+        with outcome.stage("distance", job.keys):
+            found = distances(*(vectors[name].train[ALL_FRAMES] for name in job.domains))
+            outcome.records[job.key] = Record(np.array(found), {})
+    else:
+        _score_cells(job, vectors, cache, outcome)
     return outcome
 
 
-def _score_cells(job: ScoringJob, vectors: Mapping[str, DomainVectors], outcome: Outcome) -> None:
+def _score_cells(
+    job: ScoringJob, vectors: Mapping[str, DomainVectors], cache: DistanceCache | None, outcome: Outcome
+) -> None:
     """One transfer serves all the job's cells, one projection each target, and one model all its targets."""
     with outcome.stage("transfer", job.keys):
         train = [vectors[part.domain].train[part.frames] for part in job.fitted_on]
-        builder = ModelBuilder(job.settings, train)
+        builder = ModelBuilder(job.settings, train, cache)
     if outcome.failures:
         return
     projected: dict[TrainingSet, Array] = {}

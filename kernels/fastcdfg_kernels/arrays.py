@@ -49,6 +49,10 @@ def cast_like(reference: Array, array: Array) -> Array:
     return array_namespace(array).astype(array, reference.dtype, copy=False)
 
 
+def value_bytes(array: Array) -> int:
+    return int(array_namespace(array).finfo(array.dtype).bits) // 8
+
+
 def row_blocks(rows: int, width: int, values: int = BLOCK_VALUES, fewest: int = 256) -> Iterator[slice]:
     """Slices of about `values` values each, but of `fewest` rows at least: BLAS slows down on thin blocks."""
     step = max(fewest, values // max(width, 1))

@@ -1,29 +1,41 @@
 """Kernel matrices that stay within a memory budget, on any array namespace."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from fastcdfg_kernels.arrays import Array, array_namespace, as_double, beside, cast_like, row_blocks, to_host
-from fastcdfg_kernels.pairwise import Centred, rbf
+from fastcdfg_kernels.arrays import (
+    Array,
+    array_namespace,
+    as_double,
+    beside,
+    cast_like,
+    row_blocks,
+    to_host,
+    value_bytes,
+)
+from fastcdfg_kernels.distances import DistanceCache
+from fastcdfg_kernels.pairwise import Centred, into_rbf, rbf, varying_columns
 
 MEMORY_BUDGET = 3 << 29
 """Bytes that one kernel matrix or table of landmark features may take."""
 
 
-def value_bytes(array: Array) -> int:
-    return int(array_namespace(array).finfo(array.dtype).bits) // 8
-
-
 class HalfGram:
     """A whole RBF matrix, kept as the strips of its upper half: half the products and half the memory."""
 
-    STRIP_ROWS = 512
-
-    def __init__(self, points: Centred, gamma: float) -> None:
-        count = points.rows.shape[0]
-        self._strips = [
-            (block, rbf(points.part(block), points.part(slice(block.start, count)), gamma))
-            for block in row_blocks(count, 1, self.STRIP_ROWS)
-        ]
+    def __init__(self, parts: Sequence[Array], gamma: float, distances: DistanceCache) -> None:
+        """The matrix of the rows of all the `parts`, in turn."""
+        xp, first = array_namespace(parts[0]), 0
+        self._strips: list[tuple[slice, Array]] = []
+        for index, part in enumerate(parts):
+            across = [distances.strips(part, other) for other in parts[index + 1 :]]
+            for pieces in zip(distances.strips(part), *across, strict=True):
+                block, squares = pieces[0][0], xp.concat([squares for _, squares in pieces], axis=1)
+                self._strips.append(
+                    (slice(first + block.start, first + block.stop), into_rbf(squares, gamma))
+                )
+            first += part.shape[0]
 
     def times(self, block: Array) -> Array:
         xp = array_namespace(block)
@@ -56,7 +68,7 @@ class RbfRowCache:
     """Rows of an RBF matrix, computed on demand. The oldest make way once the budget is spent."""
 
     def __init__(self, points: Centred, gamma: float, budget: int) -> None:
-        self.points, self.gamma = points, gamma
+        self.points, self.gamma = points.in_columns(varying_columns(points.rows, 0.0)), gamma
         rows = points.rows
         count = rows.shape[0]
         slots = min(count, max(1, budget // (count * value_bytes(rows))))

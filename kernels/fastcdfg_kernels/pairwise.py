@@ -12,6 +12,8 @@ from numba import njit
 from fastcdfg_kernels.arrays import Array, array_namespace, as_double, beside, cast_like, row_blocks
 from fastcdfg_kernels.compiling import kernel
 
+_MAX_NARROWED_SHARE = 0.85  # of the columns; with more, copying them costs what the shorter products save
+
 
 class Centred(NamedTuple):
     """Rows less a common centre, with their squared lengths."""
@@ -25,6 +27,12 @@ class Centred(NamedTuple):
 
     def part(self, block: slice) -> "Centred":
         return Centred(self.rows[block, :], self.squares[block])
+
+    def in_columns(self, columns: Array | None) -> "Centred":
+        """The squares stay whole, so distances from rows that are 0 in the other columns do not change."""
+        if columns is None:
+            return self
+        return Centred(array_namespace(self.rows).take(self.rows, columns, axis=1), self.squares)
 
     @property
     def total_variance(self) -> float:
@@ -67,17 +75,31 @@ def _cached_values(array: Array) -> int:
     return 1 << 17 if isinstance(array, np.ndarray) else 1 << 26
 
 
-def centre_rows(parts: Sequence[Array], centre: Array) -> Centred:
-    """Stack the parts less `centre`, with no second copy."""
+def varying_columns(rows: Array, centre: Array | float) -> Array | None:
+    """The columns in which some row differs from `centre`; None if those are nearly all.
+
+    No other column adds to a product with the centred rows. On one camera, about a third of the features
+    after a network's last ReLU are always 0.
+    """
+    xp = array_namespace(rows)
+    [columns] = xp.nonzero(xp.any(rows != centre, axis=0))
+    return columns if 0 < columns.shape[0] < _MAX_NARROWED_SHARE * rows.shape[1] else None
+
+
+def centre_rows(parts: Sequence[Array], centre: Array, columns: Array | None = None) -> Centred:
+    """Stack the parts less `centre`, with no second copy. `columns` narrows the rows, but not the squares."""
     xp = array_namespace(centre)
-    count = sum(part.shape[0] for part in parts)
-    rows = xp.empty((count, centre.shape[0]), dtype=centre.dtype, device=centre.device)
-    start = 0
+    count, width = sum(part.shape[0] for part in parts), (centre if columns is None else columns).shape[0]
+    rows = xp.empty((count, width), dtype=centre.dtype, device=centre.device)
+    squares, start = xp.empty(count, dtype=centre.dtype, device=centre.device), 0
     for part in parts:
-        rows[start : start + part.shape[0], :] = cast_like(centre, part)
+        for block in row_blocks(part.shape[0], part.shape[1], _cached_values(part), fewest=1):
+            centred = cast_like(centre, part[block, :]) - centre
+            place = slice(start + block.start, start + block.stop)
+            squares[place] = squared_lengths(centred)
+            rows[place, :] = centred if columns is None else xp.take(centred, columns, axis=1)
         start += part.shape[0]
-    rows -= centre
-    return Centred(rows, squared_lengths(rows))
+    return Centred(rows, squares)
 
 
 def squared_distances(left: Centred, right: Centred) -> Array:
@@ -90,7 +112,11 @@ def squared_distances(left: Centred, right: Centred) -> Array:
 
 def rbf(left: Centred, right: Centred, gamma: float) -> Array:
     """exp(-gamma * |l - r|²) for every pair of rows."""
-    values = squared_distances(left, right)
+    return into_rbf(squared_distances(left, right), gamma)
+
+
+def into_rbf(values: Array, gamma: float) -> Array:
+    """Overwrite squared distances with their RBF values."""
     xp = array_namespace(values)
     # Subnormal results would slow every later product.
     least, most = beside(values, -60.0, values.dtype), beside(values, 0.0, values.dtype)

@@ -15,10 +15,11 @@ def optimize_pairs(
     second-order rule of Fan, Chen and Lin (2005).
     """
     count = len(alpha)
-    diagonal = np.empty(count)
+    # Loops stand for max and argmax, as Numba imports SciPy's linear algebra to load a kernel that has those.
+    diagonal, flat = np.empty(count), 1e-300
     for row in range(count):
         diagonal[row] = gram[row, row]
-    flat = 1e-12 * diagonal.max() + 1e-300
+        flat = max(flat, 1e-12 * diagonal[row])
     gains = np.empty(count)
     for step in range(max_steps):
         taker, lowest, highest = -1, np.inf, -np.inf
@@ -34,7 +35,10 @@ def optimize_pairs(
             gap = gradient[row] - lowest
             curvature = max(own + diagonal[row] - 2.0 * to_taker[row], flat)
             gains[row] = gap * abs(gap) / curvature if alpha[row] > 0 else -1.0
-        giver = gains.argmax()
+        giver, best = 0, gains[0]
+        for row in range(count):
+            if gains[row] > best:
+                giver, best = row, gains[row]
         to_giver = gram[giver]
         curvature = max(own + diagonal[giver] - 2.0 * to_taker[giver], flat)
         room = 1 - alpha[taker]

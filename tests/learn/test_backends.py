@@ -3,12 +3,16 @@
 import numpy as np
 import pytest
 import sklearn.svm
+from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
 from fastcdfg import PCA, TCA, InputError, OneClassSVM
+from fastcdfg.learn.pipeline import ModelBuilder
+from fastcdfg.learn.settings import Settings
 from fastcdfg.learn.svm import SvmProblem
 from fastcdfg.learn.tca import fit_tca
 from fastcdfg_kernels.arrays import to_host
+from fastcdfg_kernels.distances import DistanceCache
 from tests import naive
 from tests.samples import feature_rows, relative_error
 
@@ -139,3 +143,45 @@ def test_rows_that_scaling_would_put_round_the_origin_are_left_unscaled():
         SvmProblem(rows, kernel, None).solve(0.25).scorer for kernel in ("linear", "linear-scaled")
     )
     assert np.array_equal(scaled.anomaly_scores(rows), plain.anomaly_scores(rows))
+
+
+def with_constant_columns(count, seed):
+    """Rows like a network's: half the columns never change, and the seed decides which."""
+    random = np.random.default_rng(seed)
+    return (5 + random.normal(size=(count, 160)) * (random.random(160) < 0.5)).astype(np.float32)
+
+
+def test_distances_skip_constant_columns_and_are_the_same_when_kept():
+    rows, anchors = with_constant_columns(600, 0), with_constant_columns(530, 1)
+    cache = DistanceCache(1 << 22)
+    for others in (anchors, None):
+        exact = cdist(rows, rows if others is None else others, "sqeuclidean")
+        runs = [each.strips(rows, others) for each in (DistanceCache(), cache, cache)]
+        for (block, fresh), (_, first), (_, again) in zip(*runs, strict=True):
+            np.testing.assert_allclose(fresh, exact[block, block.start if others is None else 0 :], atol=1e-3)
+            assert again is first and np.array_equal(fresh, first)
+
+
+def test_the_distance_cache_keeps_to_its_budget():
+    first, second = with_constant_columns(100, 0), with_constant_columns(100, 1)
+    cache = DistanceCache(100 * 100 * 4)
+    kept = next(cache.strips(first))[1]
+    assert next(cache.strips(first))[1] is kept
+    next(cache.strips(second))
+    assert next(cache.strips(first))[1] is not kept
+
+
+def test_shared_distances_project_as_the_stored_model_does():
+    parts, test = [with_constant_columns(200, seed) for seed in (0, 1)], with_constant_columns(600, 2)
+    settings = Settings("tca", 8)
+    builder = ModelBuilder(settings, parts, DistanceCache(1 << 22))
+    np.testing.assert_allclose(
+        builder.project(test), builder.model(settings).projection.apply(test), atol=1e-5
+    )
+
+
+def test_the_svm_sees_a_change_in_a_column_that_never_changed_in_training():
+    train, test = with_constant_columns(200, 0), with_constant_columns(600, 1)
+    solution = SvmProblem(train, "rbf", 0.01).solve(0.25)
+    sums = np.exp(-0.01 * cdist(test, train, "sqeuclidean")) @ solution.alpha
+    np.testing.assert_allclose(solution.scorer.anomaly_scores(test), -np.log(sums), atol=1e-4)

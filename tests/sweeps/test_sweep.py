@@ -15,6 +15,7 @@ import pytest
 import sklearn.svm
 from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_info
 
 from bench.small_network import write_network
 from fastcdfg import InputError, features, generalization, load_results, rank_sources, sweep, sweep_size
@@ -40,7 +41,7 @@ def fitted(monkeypatch):
     """The transfers that were really fitted."""
     calls, fit = [], work.ModelBuilder
     monkeypatch.setattr(
-        work, "ModelBuilder", lambda settings, rows: calls.append(settings.transfer) or fit(settings, rows)
+        work, "ModelBuilder", lambda settings, *rest: calls.append(settings.transfer) or fit(settings, *rest)
     )
     return calls
 
@@ -138,6 +139,14 @@ def test_shared_work_is_done_once_and_only_new_cells_later(scenes, network, tmp_
     assert sweep(scenes, **options | {"mu": [1, 2]}).run["reused_cells"] == 90
 
 
+def test_jobs_side_by_side_give_the_same_cells_and_return_blas_its_threads(scenes, network):
+    before = [pool["num_threads"] for pool in threadpool_info()]
+    options = {"descriptor": network, "components": [4, 10], "nu": [0.25, 0.5]}
+    together, in_turn = (sweep(scenes[:2], threads=count, **options) for count in (2, 1))
+    np.testing.assert_allclose(together.scores, in_turn.scores, rtol=1e-3, atol=1e-3)
+    assert [pool["num_threads"] for pool in threadpool_info()][: len(before)] == before
+
+
 def test_changed_labels_frames_and_weights_are_never_stale(scenes, tmp_path):
     domain, network = shutil.copytree(scenes[0], tmp_path / "plaza"), write_network(tmp_path / "n.onnx")
 
@@ -168,8 +177,10 @@ def test_a_full_disk_ends_the_sweep_and_the_next_resumes(swept, scenes, network,
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(ledger, "save_model", save_three)
         sweep(scenes, **options)
-    next((tmp_path / "cells").glob("*.safetensors")).write_bytes(b"torn")
-    assert sweep(scenes, **options).run["reused_cells"] == 12
+    torn, *whole = (tmp_path / "cells").glob("*.safetensors")
+    torn.write_bytes(b"torn")
+    kept = sum(len(ledger.load_model(path, "sweep cells", 1).arrays) for path in whole)
+    assert sweep(scenes, **options).run["reused_cells"] == kept >= 12
     assert (tmp_path / "results.csv").read_bytes() == (swept[1] / "results.csv").read_bytes()
 
 
