@@ -20,7 +20,7 @@ from fastcdfg.datasets.synthetic import CAMERAS
 from fastcdfg.support.profiling import stage, staged
 from fastcdfg.video import find_clips
 
-LONG_RUN = 200_000
+LONG_RUN = 100_000  # frames, which are nearly three hours at 10 frames/s
 
 
 def _model(scratch: Path) -> Path:

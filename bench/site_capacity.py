@@ -70,7 +70,10 @@ def _measure(folder: Path, address: str, cameras: int, seconds: float, core: int
     frames = np.array([late["frames"] - early["frames"] for early, late in zip(before, after, strict=True)])
     return {
         "cameras": cameras,
-        "dropped since the start": sum(camera["dropped"] for camera in after),
+        "dropped while connecting": sum(camera["dropped"] for camera in before),
+        "dropped afterwards": sum(
+            late["dropped"] - early["dropped"] for early, late in zip(before, after, strict=True)
+        ),
         "slowest frames/s": frames.min() / elapsed,
         "fastest frames/s": frames.max() / elapsed,
         "core used": f"{used / elapsed:.0%}",
@@ -100,7 +103,7 @@ def run(scratch: Path, quick: bool, runs: list[tuple[int, float]] | None = None)
             threading.Thread(target=server.serve_forever, daemon=True).start()
             stack.callback(server.shutdown)
             address, protocol = server.address("camera"), "MPEG-TS over HTTP"
-        runs = runs or ([(2, 1)] if quick else [(26, 35), (32, 35), (56, 15)])
+        runs = runs or ([(2, 1)] if quick else [(26, 30), (32, 30), (56, 10)])
         rows = [_measure(folder, address, cameras, seconds, cores[0]) for cameras, seconds in runs]
     method = (
         "`fastcdfg watch --config` pinned to one core, with the senders on another. Every camera has a "

@@ -28,6 +28,7 @@ def _events(
     camera = {
         "stream": str(folder / "any.mp4"),
         "model": str(folder / "model"),
+        "refit": False,
         "false_alarm_rate": FALSE_ALARM_RATE,
     }
     config = read_config({"data": str(folder / "data"), "cameras": {"camera": camera}})
@@ -52,7 +53,10 @@ def _row(domain: Domain, folder: Path) -> dict[str, Any]:
         reported = np.zeros_like(labels)
         for event in _events(folder, domain.test):
             reported[event["first"] - 1 : event["last"]] = True
-        return f"{len(np.unique(anomalies[reported & labels]))} ({reported[labels].mean():.0%} of frames)"
+        shares = (
+            f"{reported[labels].mean():.0%} of anomalous and {reported[~labels].mean():.0%} of normal frames"
+        )
+        return f"{len(np.unique(anomalies[reported & labels]))}, with {shares}"
 
     before, false_alarms = reported_anomalies(), _events(folder, reviewed)
     return {

@@ -4,6 +4,7 @@ import json
 import random
 import sqlite3
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -46,19 +47,22 @@ def _progress(folder: Path, camera: int) -> int:
 
 def _run_site(folder: Path) -> None:
     tables = json.loads((folder / "site.json").read_text())
-    periods, numbers = tables.pop("periods"), iter(range(len(tables["cameras"])))
+    periods, origin = tables.pop("periods"), tables.pop("origin")
+    numbers = iter(range(len(tables["cameras"])))
 
     def schedule(camera: int) -> Iterator[tuple[float, Path | None]]:
         """A live camera does not repeat what was missed, so a restart goes on with the next period."""
-        first = _progress(folder, camera)
-        for period, name in list(enumerate(_plan(camera, periods)))[first:]:
+        # The simulated day began at a fixed time, since a real clock also runs on through a restart.
+        offset = origin - site.cameras[camera].file_origin
+        for period, name in list(enumerate(_plan(camera, periods)))[_progress(folder, camera) :]:
             write_text(folder / f"progress{camera}", str(period + 1))
-            yield (period - first) * PERIOD_SECONDS, None if name is None else folder / name
+            yield offset + period * PERIOD_SECONDS, None if name is None else folder / name
 
     def open_source(source: str, **options: Any) -> ScheduledCamera:
         return ScheduledCamera(schedule(next(numbers)), source, **options)
 
-    Site(read_config(tables), [], open_source=open_source).run()
+    site = Site(read_config(tables), [], open_source=open_source)
+    site.run()
 
 
 def _write_videos(folder: Path, cameras: int) -> None:
@@ -85,6 +89,7 @@ def run(scratch: Path, quick: bool) -> list[Section]:
             "cameras": {f"camera{number}": camera for number in range(cameras)},
             "webhooks": [{"url": receiver.url}],
             "periods": periods,
+            "origin": time.time(),
         } | ({"mqtt": {"url": broker.url}} if broker else {})
         write_text(folder / "site.json", json.dumps(tables))
 
@@ -126,12 +131,11 @@ def run(scratch: Path, quick: bool) -> list[Section]:
         stored = [event_id for (event_id,) in database.execute("SELECT id FROM events")]
     wanted = {(event_id, kind) for event_id in stored for kind in ("event_start", "event_end")}
     plans = [name for number in range(cameras) for name in _plan(number, periods)]
-    counts = {
-        kind: {m["id"] for m in receiver.messages if m["type"] == kind}
-        for kind in ("outage_start", "refitted")
-    }
-    row: dict[str, Any] = {"outages": len(counts["outage_start"]), "kills": len(kills)}
-    row |= {"refits": len(counts["refitted"]), "vehicles": sum("vehicle" in (name or "") for name in plans)}
+    outages = {each["id"] for each in receiver.messages if each["type"] == "outage_start"}
+    refitted = {each["camera"] for each in receiver.messages if each["type"] == "refitted"}
+    require_agreement("the cameras and those refitted", 0 if quick else cameras - len(refitted), 0)
+    row: dict[str, Any] = {"outages": len(outages), "kills": len(kills), "cameras refitted": len(refitted)}
+    row |= {"vehicles": sum("vehicle" in (name or "") for name in plans)}
     row["stored events"] = len(stored)
     for name, sink in {"webhook": receiver, "MQTT": broker}.items():
         got = [(each["id"], each["type"]) for each in sink.messages] if sink else []

@@ -16,7 +16,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import DTypeLike
 
-from fastcdfg.errors import InputError
+from fastcdfg.errors import InputError, NewerFormatError
 from fastcdfg.support.files import StrPath, atomic_path
 
 MAX_MODEL_BYTES = 4 << 30
@@ -99,7 +99,7 @@ def load_model(path: StrPath, kind: str, newest_version: int) -> ModelFile:
     if found_kind != kind:
         raise InputError(f"{path}: this is a {found_kind!r} model, and a {kind!r} model is needed")
     if not 1 <= version <= newest_version:
-        raise InputError(
+        raise NewerFormatError(
             f"{path}: the model has format version {version}, and this release reads up to version "
             f"{newest_version}; upgrade fastcdfg"
         )

@@ -3,7 +3,6 @@
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -15,18 +14,20 @@ import numpy as np
 
 from fastcdfg.detector.analyzer import DetectorAnalyzer
 from fastcdfg.detector.detector import Detector
-from fastcdfg.errors import InputError
-from fastcdfg.geometry import read_zones
+from fastcdfg.errors import InputError, NewerFormatError
 from fastcdfg.live.site.adjustments import Adjustments, in_pixels
+from fastcdfg.live.site.alarm import Alarm
 from fastcdfg.live.site.config import camera_key, key_name
 from fastcdfg.live.site.dismissals import Dismissals
-from fastcdfg.live.site.incidents import PRE_ROLL_SECONDS, Alarm, CameraMoment, Incidents
+from fastcdfg.live.site.frame_timer import FrameTimer
 from fastcdfg.live.site.learning import Learner
 from fastcdfg.live.site.messages import site_message
 from fastcdfg.live.site.packets import PacketBuffer
-from fastcdfg.live.site.services import Services
+from fastcdfg.live.site.reporting import PRE_ROLL_SECONDS, CameraFrame, EventReporter
+from fastcdfg.live.site.services import TREE_FILE, Services
+from fastcdfg.live.site.zones import ZoneFile, lie_outside
 from fastcdfg.video.camera import Camera, Outage, PacketLoss, Recovery
-from fastcdfg.video.frame import ArrayPixels, Frame
+from fastcdfg.video.frame import ArrayPixels, Frame, Shape
 from fastcdfg.video.timing import FALLBACK_INTERVAL
 
 if TYPE_CHECKING:
@@ -34,30 +35,39 @@ if TYPE_CHECKING:
 
 LATE_REPORT_SECONDS = 5.0  # An analyzer may report an event this long after its start, `still` aside.
 MAX_SWAP_DELAY_SECONDS = 600.0  # A new model waits this long for the events under way to end.
-LATENCY_FRAMES = 600  # the latest, over which the latency is taken
-RATE_SECONDS = 10.0  # the latest, over which the rate is taken
-RESTART_SECONDS = 15.0
+RESTART_SECONDS = 15.0  # After an internal error, a live camera is opened again this much later.
 
 
 class SiteCamera(threading.Thread):
-    def __init__(self, name: str, services: Services, open_source: Callable[..., Camera] = Camera) -> None:
+    """Making one checks what its config names. A live camera connects `start_delay` seconds late."""
+
+    def __init__(
+        self,
+        name: str,
+        services: Services,
+        open_source: Callable[..., Camera] = Camera,
+        start_delay: float = 0,
+    ) -> None:
         super().__init__(name=name, daemon=True)
         self.key, self.config, self._services = camera_key(name), services.config.cameras[name], services
         config = self.config
+        self._start_delay = 0 if config.is_file else start_delay
         self._packets = PacketBuffer(PRE_ROLL_SECONDS + LATE_REPORT_SECONDS + config.still)
-        self.incidents = Incidents(name, services.recorder, self._packets)
+        self.reporter = EventReporter(name, services.writer, self._packets)
         self.adjustments = Adjustments.model_validate(services.database.setting(name, "adjustments") or {})
+        self._adjusting = threading.Lock()
         self._applied: tuple[object, ...] = ()
-        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()  # from other threads
         self._analyzer: DetectorAnalyzer | None = None
         self._configured_rate = 0.0
         self._next_analyzer: tuple[DetectorAnalyzer, float] | None = None
+        self.learner: Learner | None = None
         self.zone_watcher: ZoneWatcher | None = None
-        self.latest: CameraMoment | None = None
+        self.fixed_zones: list[Any] = []  # those of the config, in the pixels of the latest frame
+        self.latest: CameraFrame | None = None
         self.state = "connecting"
         self.reason: str | None = None
-        self.frames, self._failed_at = 0, 0.0
-        self._timings: deque[tuple[float, float]] = deque(maxlen=LATENCY_FRAMES)
+        self.frames, self._failed_at, self.timer = 0, 0.0, FrameTimer()
 
         self.source = self._checked(
             "stream",
@@ -70,26 +80,38 @@ class SiteCamera(threading.Thread):
                 on_packet=self._packets.add,
             ),
         )
-        self.fixed_zones = self._checked("zones", partial(_outlines, config.zones)) if config.zones else []
-        if self.fixed_zones or self.adjustments.zones:
-            from fastcdfg.live.site.tracking import load_tracking_kernels
+        self._zone_file = self._checked("zones", partial(ZoneFile, config.zones)) if config.zones else None
+        if self._zone_file or self.adjustments.zones:
+            from fastcdfg.live.site.tracking import prepare_tracking
 
-            load_tracking_kernels()
-        self.learner = None if config.model else Learner(name, services, self._packets, self._offer_model)
-        if config.model:
-            self._analyzer = self._checked("model", partial(self._open_model, config.model))
-        elif self.learner and self.learner.has_model:
-            try:
-                self._analyzer = self._open_model(self.learner.model)
-            except InputError as error:
-                services.recorder.warn(name, f"the learned model is fitted again ({error})")
-                self.learner.has_model = False
-        # A file is read faster than time passes, so its clock goes on from where the last run left it.
+            prepare_tracking(services.camera_folder(name))
+        self._open_first_model()
         last_event = services.database.value("SELECT max(ended) FROM events WHERE camera = ?", name) or 0
-        self._file_origin = max(
-            time.time(), *([self.learner.sampled_at, last_event] if self.learner else [0])
-        )
+        self.file_origin = max(time.time(), *([self.learner.sampled_at, last_event] if self.learner else [0]))
+        """When a file's first frame is taken to be. A file outruns the clock, so it follows the last run."""
         self.load_marks()
+
+    def _open_first_model(self) -> None:
+        services, path = self._services, self.config.model
+        if path:
+            detector = self._checked("model", partial(self._load, path))
+            self._analyzer = self._analyzer_of(detector)
+            # Samples cannot bring back an SVM's source camera. A model that a site wrote must not be written.
+            is_fixed = detector.model_.recipe.settings or path.resolve().is_relative_to(
+                (services.config.data / "cameras").resolve()
+            )
+            if is_fixed or not self.config.refit:
+                return
+        self.learner = learner = Learner(self.name, services, self._packets, self._offer_model)
+        if learner.model.is_file():
+            try:
+                self._analyzer = self._analyzer_of(self._load(learner.model))
+            except NewerFormatError:
+                raise
+            except InputError as error:
+                services.writer.warn(self.name, f"the learned model is fitted again ({error})")
+                learner.model.unlink()
+                learner.has_model = bool(path)
 
     def _checked(self, key: str, open_value: Callable[[], Any]) -> Any:
         try:
@@ -97,9 +119,12 @@ class SiteCamera(threading.Thread):
         except InputError as error:
             raise InputError(f"{key_name('cameras', self.name, key)}: {error}") from None
 
-    def _open_model(self, path: Path) -> DetectorAnalyzer:
+    def _load(self, path: Path) -> Detector:
         detector = Detector.load(path, **vars(self._services.runtime))
         _load_kernels(detector)
+        return detector
+
+    def _analyzer_of(self, detector: Detector) -> DetectorAnalyzer:
         rate, still = self.config.false_alarm_rate, self.config.still
         analyzer = detector.analyzer(
             fps=self.source.fps, false_alarm_rate=rate, still=still, name="the stream"
@@ -108,42 +133,49 @@ class SiteCamera(threading.Thread):
         return analyzer
 
     def _offer_model(self, path: Path) -> None:
-        self._next_analyzer = self._open_model(path), time.monotonic()
+        offer = self._analyzer_of(self._load(path)), time.monotonic()
+        self._calls.put(partial(setattr, self, "_next_analyzer", offer))
 
     def load_marks(self) -> None:
-        self.incidents.dismissals = Dismissals(self._services.events.marked(self.name))
+        self.reporter.dismissals = Dismissals(self._services.events.marked(self.name))
 
     def adjust(self, changes: dict[str, Any]) -> None:
         """Store the operator's changes. They apply from the next frame."""
-        adjustments, database = self.adjustments.changed(changes), self._services.database
-        database.write(database.to_set(self.name, "adjustments", adjustments.model_dump()))
-        self.adjustments = adjustments
+        with self._adjusting:
+            adjustments, database = self.adjustments.changed(changes), self._services.database
+            database.write(database.to_set(self.name, "adjustments", adjustments.model_dump()))
+            self.adjustments = adjustments
 
     def learn_again(self) -> None:
-        if not (learner := self.learner):
-            raise InputError("this camera has a model in the config, so it does not learn")
+        """Forget what belongs to the old view: the model, the samples, the dismissals and the tracks."""
+        if self.config.model or not (learner := self.learner):
+            raise InputError("this camera has a model in the config; remove that to let it learn again")
 
         def drop_model() -> None:
             self._end_events()
-            self._analyzer = self._next_analyzer = None
+            self._analyzer = self._next_analyzer = self.zone_watcher = None
+            self._forget_tracks()
+            self._applied = ()
 
         def forget() -> None:
             learner.forget()
+            self._services.events.undo_dismissals(self.name)
+            self.load_marks()
             self._calls.put(drop_model)
 
         self._services.fitter.submit(forget)
 
-    def timing(self) -> dict[str, float | None]:
-        """Frames a second, and the time from a packet's arrival to the end of its frame's analysis."""
-        finished, latencies = np.array(self._timings.copy()).reshape(-1, 2).T
-        ages = time.monotonic() - finished
-        fps = (ages < RATE_SECONDS).sum() / max(min(ages.max(initial=0), RATE_SECONDS), 1)
-        quantiles = [None, None]
-        if len(latencies) and not self.config.is_file:
-            quantiles = (1000 * np.quantile(latencies, [0.5, 0.99])).round(2).tolist()
-        return {"fps": round(float(fps), 1), "latency_p50_ms": quantiles[0], "latency_p99_ms": quantiles[1]}
+    def _forget_tracks(self) -> None:
+        services = self._services
+        services.writer.flush()
+        (services.camera_folder(self.name) / TREE_FILE).unlink(missing_ok=True)
+        services.database.write_when_possible(
+            ("DELETE FROM tracks WHERE camera = ?", (self.name,)),
+            services.database.to_set(self.name, "tree", None),
+        )
 
     def run(self) -> None:
+        self._services.stop.wait(self._start_delay)
         while not self._follow_source() and not self._services.stop.wait(RESTART_SECONDS):
             pass
         if self.learner:
@@ -167,7 +199,7 @@ class SiteCamera(threading.Thread):
         return True
 
     def _send(self, message_type: str, text: str, /, **content: Any) -> None:
-        self._services.recorder.send(site_message(message_type, self.name, text, **content))
+        self._services.writer.send(site_message(message_type, self.name, text, **content))
 
     def _note(self, item: Outage | Recovery | PacketLoss) -> None:
         if isinstance(item, Outage):
@@ -194,7 +226,7 @@ class SiteCamera(threading.Thread):
             self._send(
                 "outage_start", f"Not watched ({reason})", reason=reason, frame=self.frames, state="failed"
             )
-            self._services.recorder.warn(self.name, f"not watched ({reason})")
+            self._services.writer.warn(self.name, f"not watched ({reason})")
 
     def _take(self, frame: Frame) -> None:
         services, is_file = self._services, self.config.is_file
@@ -203,12 +235,12 @@ class SiteCamera(threading.Thread):
         previous = self.latest.frame if self.latest and self.state != "outage" else None
         if previous and previous.pixels.shape != frame.pixels.shape:
             previous = None
-        now = self._file_origin + (frame.seconds or 0) if is_file else time.time()
-        self.latest = moment = CameraMoment(frame, previous, now, self.source.dropped)
+        now = self.file_origin + (frame.seconds or 0) if is_file else time.time()
+        self.latest = current = CameraFrame(frame, previous, now, self.source.dropped)
         try:
             self._prepare(frame)
-            with services.turns:
-                self._analyse(moment)
+            with services.cores:
+                self._analyse(current)
         except Exception as error:
             # A live picture that does not suit the model may yet change back.
             if is_file:
@@ -216,12 +248,9 @@ class SiteCamera(threading.Thread):
             self._end_events()
             return self._fail(error)
         self.frames += 1
-        if not is_file:
-            self._timings.append((done := time.monotonic(), done - self.source.arrival))
-        else:
-            self._timings.append((time.monotonic(), 0))
-            if services.recorder.is_busy:
-                services.recorder.flush()
+        self.timer.add(None if is_file else self.source.arrival)
+        if is_file and services.writer.is_busy:
+            services.writer.flush()
         if self.state != (state := "watching" if self._analyzer else "learning"):
             if self.state == "failed":
                 self._send(
@@ -234,7 +263,7 @@ class SiteCamera(threading.Thread):
             minutes = f"Learning from the first {self.config.learn_minutes:g} minutes"
             self._send(state, "Watching" if self._analyzer else minutes, state=state)
         if self.learner:
-            self.learner.push(moment)
+            self.learner.push(current)
 
     def _prepare(self, frame: Frame) -> None:
         """Take up what other threads have changed."""
@@ -242,7 +271,7 @@ class SiteCamera(threading.Thread):
             self._calls.get()()
         if (offer := self._next_analyzer) and (
             self.config.is_file
-            or not self.incidents.under_way
+            or not self.reporter.under_way
             or time.monotonic() - offer[1] > MAX_SWAP_DELAY_SECONDS
         ):
             self._end_events(tracks=False)
@@ -253,33 +282,47 @@ class SiteCamera(threading.Thread):
         if self._analyzer:
             self._analyzer.false_alarm_rate = adjustments.false_alarm_rate or self._configured_rate
             self._analyzer.exclude = in_pixels(adjustments.ignored, shape) or None
+        self._apply_zones(adjustments, shape)
+        self._applied = wanted
+
+    def _apply_zones(self, adjustments: Adjustments, shape: Shape) -> None:
+        services, database = self._services, self._services.database
+        self.fixed_zones = self._zone_file.polygons(shape) if self._zone_file else []
+        if lie_outside(self.fixed_zones, shape):
+            text = f"a zone lies outside the picture of {shape[1]} × {shape[0]}; draw it on this stream"
+            services.writer.warn(self.name, text)
         zones = self.fixed_zones + in_pixels(adjustments.zones, shape)
-        if zones != (self.zone_watcher.zones if self.zone_watcher else []):
+        # Tracks are kept in pixels, so those of another resolution would teach the tree wrong paths.
+        is_resized = bool(zones) and database.setting(self.name, "track_shape") != list(shape)
+        if is_resized or zones != (self.zone_watcher.zones if self.zone_watcher else []):
             from fastcdfg.live.site.tracking import ZoneWatcher
 
             self._end_events(detector=False)
-            self._services.recorder.flush()
-            self.zone_watcher = ZoneWatcher(self.name, self._services, zones) if zones else None
+            services.writer.flush()
+            if is_resized:
+                if database.setting(self.name, "track_shape"):
+                    self._forget_tracks()
+                database.write_when_possible(database.to_set(self.name, "track_shape", shape))
+            self.zone_watcher = ZoneWatcher(self.name, services, zones) if zones else None
         if self.zone_watcher:
             self.zone_watcher.ignore(in_pixels(adjustments.ignored, shape))
-        self._applied = wanted
 
-    def _analyse(self, moment: CameraMoment) -> None:
+    def _analyse(self, current: CameraFrame) -> None:
         events, alarm, analyzer = [], None, self._analyzer
         if analyzer:
-            events += analyzer.push(moment.frame)
+            events += analyzer.push(current.frame)
             if analyzer.latest.alarm:
-                alarm = Alarm(analyzer.latest, analyzer.threshold, moment.frame.pixels.shape)
+                alarm = Alarm(analyzer.latest, analyzer.threshold, current.frame.pixels.shape)
         if self.zone_watcher:
-            events += self.zone_watcher.push(moment)
-        self.incidents.update(events, moment, alarm)
-        if any(event.has_ended for event in events) and self.incidents.dismissals.await_an_end:
-            self._services.recorder.submit(self.load_marks)
+            events += self.zone_watcher.push(current)
+        self.reporter.update(events, current, alarm)
+        if any(event.has_ended for event in events) and self.reporter.dismissals.has_open_event:
+            self._services.writer.submit(self.load_marks)
 
     def _end_events(self, *, detector: bool = True, tracks: bool = True) -> None:
         for analyzer in self._analyzer if detector else None, self.zone_watcher if tracks else None:
             if analyzer and self.latest:
-                self.incidents.update(analyzer.close(), self.latest)
+                self.reporter.update(analyzer.close(), self.latest)
 
 
 def _load_kernels(detector: Detector) -> None:
@@ -288,8 +331,3 @@ def _load_kernels(detector: Detector) -> None:
     for number in (1, 2):
         image = noise.integers(256, size=detector.model_.view.shape, dtype=np.uint8)
         analyzer.push(Frame(number, None, ArrayPixels(image)))
-
-
-def _outlines(path: Path) -> list[Any]:
-    zone = read_zones(path)
-    return [np.array(part.exterior.coords)[:-1].tolist() for part in getattr(zone, "geoms", [zone])]

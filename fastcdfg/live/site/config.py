@@ -85,13 +85,17 @@ def _check_url(url: str, *schemes: str) -> None:
     try:
         parts = urlsplit(url)
         is_sound = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
-        is_sound = is_sound and not parts.fragment and bool(re.fullmatch("[!-~]+", url))
+        # A / or ? in a password ends the host early, and would have part of the password shown as one.
+        is_cut = "@" in parts.path + parts.query and re.fullmatch(
+            r"(?!localhost:)[^.\[]*:[^.]*", parts.netloc
+        )
+        is_sound = is_sound and not is_cut and not parts.fragment and bool(re.fullmatch("[!-~]+", url))
     except ValueError:
         is_sound = False
     if not is_sound:
         raise ValueError(
             f"should be {' or '.join(f'{scheme}://HOST' for scheme in schemes)}, in ASCII and without "
-            "spaces; give a password that holds #, / or ? as ${NAME}"
+            "spaces; give a password that holds #, / or ? as ${NAME}, and write @ after the host as %40"
         )
 
 
@@ -120,6 +124,7 @@ class _Table(BaseModel):
 class CameraConfig(_Table):
     stream: _Secret
     model: _File | None = None
+    refit: bool = True
     zones: _File | None = None
     certificate: _File | None = None
     fps: _Positive | None = None

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fastcdfg.errors import InputError
+from fastcdfg.errors import InputError, NewerFormatError
 
 Statement = tuple[str, Sequence[Any]]
 
 FORMAT_VERSION = 1
+"""Of a site's whole folder: the tables, their JSON and blobs, and the files' names. Models have theirs."""
 MAX_DEFERRED = 20_000  # transactions that wait in memory for room on the disk, at about 1 kB each
 
 # Times are seconds since 1970, and paths are relative to the site's folder.
@@ -60,14 +61,18 @@ class SiteDatabase:
         self._connection.row_factory = sqlite3.Row
         try:
             self._connection.execute(f"PRAGMA locking_mode = {locking}")
+            version = self.value("PRAGMA user_version")
+            if version > FORMAT_VERSION:
+                self._connection.close()
+                raise NewerFormatError(
+                    f"{path}: the site's data has format version {version}, and this release reads up to "
+                    f"version {FORMAT_VERSION}; upgrade fastcdfg"
+                )
             self._connection.execute("PRAGMA journal_mode = WAL")
             # The log is folded into the file often, so that it stays under a megabyte.
             self._connection.execute("PRAGMA wal_autocheckpoint = 200")
-            version = self.value("PRAGMA user_version")
             if version == 0:
                 self._connection.executescript(_SCHEMA)
-            elif version != FORMAT_VERSION:
-                raise InputError(f"{path}: written by a newer fastcdfg; upgrade to open it")
         except sqlite3.OperationalError as error:
             self._connection.close()
             if not error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):

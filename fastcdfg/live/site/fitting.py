@@ -15,7 +15,7 @@ from typing import Any
 
 from fastcdfg.errors import InputError
 
-NICENESS = 10
+NICENESS = 10  # A fit then gets about a tenth of a core that the cameras are filling.
 
 
 class Fitter(threading.Thread):
@@ -52,9 +52,9 @@ class Fitter(threading.Thread):
                 child.kill()
             with suppress(BrokenPipeError):
                 print(json.dumps(task, default=os.fspath), file=child.stdin, flush=True)
-            said = child.stdout.read().splitlines()
+            output = child.stdout.read().splitlines()
             if child.wait():
-                raise InputError(said[-1] if said and child.returncode > 0 else "the fit was killed")
+                raise InputError(output[-1] if output and child.returncode > 0 else "the fit was killed")
 
     def stop(self) -> None:
         self.is_stopped = True
@@ -73,7 +73,12 @@ def _fit(task: dict[str, Any]) -> None:
         ordinary, trusted = (
             [path for path in task[role] if path in usable] for role in ("ordinary", "recurring")
         )
-        detector = fastcdfg.Detector(device="cpu", threads=1)
+        runtime: dict[str, Any] = {"device": "cpu", "threads": 1}
+        # A detector that is loaded keeps its settings and its excluded regions when it is fitted again.
+        configured = task["configured"]
+        detector = (
+            fastcdfg.Detector.load(configured, **runtime) if configured else fastcdfg.Detector(**runtime)
+        )
         detector.fit(ordinary or trusted, trusted=trusted if ordinary and trusted else None).save(task["out"])
 
 

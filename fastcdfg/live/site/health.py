@@ -24,33 +24,33 @@ _DOWN = ("outage", "failed")
 
 
 def camera_counts(camera: "SiteCamera") -> dict[str, Any]:
-    source, incidents = camera.source, camera.incidents
+    source, reporter = camera.source, camera.reporter
     counts = (
         camera.frames,
         source.dropped,
         source.damaged,
         source.outages,
-        incidents.announced,
-        incidents.silenced,
+        reporter.announced,
+        reporter.silenced,
     )
-    return dict(zip(_COUNTERS, counts, strict=True)) | camera.timing()
+    return dict(zip(_COUNTERS, counts, strict=True)) | camera.timer.summary()
 
 
 def camera_health(camera: "SiteCamera") -> dict[str, Any]:
     learned = round(camera.learner.progress, 3) if camera.learner and not camera.learner.has_model else None
     state = {"state": camera.state, "reason": camera.reason, "learned": learned}
-    return state | camera_counts(camera) | {"under_way": camera.incidents.under_way}
+    return state | camera_counts(camera) | {"under_way": camera.reporter.under_way}
 
 
 def site_health(site: "Site") -> dict[str, Any]:
     """`status` is `down` if no camera is watched, `degraded` if anything is amiss, and otherwise `ok`."""
     cameras = {camera.name: camera_health(camera) for camera in site.cameras}
     sinks = {each.name: {"waiting": each.backlog, "failure": each.failure} for each in site.deliveries}
-    recorder = site.services.recorder
+    writer = site.services.writer
     storage = {
-        "evidence_bytes": recorder.evidence.used_bytes,
-        "lost_evidence": recorder.lost_evidence,
-        "failure": site.services.database.failure or recorder.evidence_failure,
+        "evidence_bytes": writer.evidence.used_bytes,
+        "lost_evidence": writer.lost_evidence,
+        "failure": site.services.database.failure or writer.evidence_failure,
     }
     down = [camera["state"] in _DOWN for camera in cameras.values()]
     is_degraded = any(down) or any(part["failure"] for part in [*sinks.values(), storage])

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from fastcdfg.video.remux import TimedPacket
 
-MAX_CUT_SECONDS = 60.0  # after the moment asked for; the video recorder has the rest
+MAX_CLIP_SECONDS = 60.0  # after the moment asked for; the video recorder has the rest
 MAX_BYTES = 32 << 20  # of one cut, and of the buffer: a minute at 4 Mbit/s
 
 
 @dataclass(eq=False)
-class Cut:
+class PacketCut:
     """Packets from a key frame on. It grows until `until`, its size limit, or the end of the connection."""
 
     until: float  # on the frames' clock
@@ -36,8 +36,8 @@ class Cut:
 class PacketBuffer:
     def __init__(self, keep_seconds: float) -> None:
         self._keep_seconds = keep_seconds
-        self._groups: deque[Cut] = deque()  # each from one key frame to the next
-        self._cuts: list[Cut] = []
+        self._groups: deque[PacketCut] = deque()  # each from one key frame to the next
+        self._cuts: list[PacketCut] = []
         self._size = 0
         self._stream: object = None
 
@@ -47,7 +47,7 @@ class PacketBuffer:
             self._stream = timed.stream
         groups = self._groups
         if timed.packet.is_keyframe:
-            groups.append(Cut(math.inf))
+            groups.append(PacketCut(math.inf))
         if groups:
             groups[-1].add(timed)
             self._size += timed.packet.size
@@ -59,12 +59,12 @@ class PacketBuffer:
             for cut in self._cuts:
                 cut.add(timed)
 
-    def cut(self, since: float, until: float, *, to_key_frame: bool = False) -> Cut:
+    def cut(self, since: float, until: float, *, to_key_frame: bool = False) -> PacketCut:
         """From the last key frame at or before `since`, or else from the oldest that is kept."""
         first = max(
             (i for i, group in enumerate(self._groups) if group.packets[0].seconds <= since), default=0
         )
-        cut = Cut(until, to_key_frame)
+        cut = PacketCut(until, to_key_frame)
         for group in list(self._groups)[first:]:
             for timed in group.packets:
                 cut.add(timed)

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from fastcdfg.live.site.store import StoredEvent
-from fastcdfg.live.site.traces import resembles, thinned
+from fastcdfg.live.site.traces import resembles, subsample
 
 DAY_SECONDS = 86_400
 RECURRING_DAYS = 3  # Twice may be chance.
@@ -17,7 +17,7 @@ _COMPARED_NEW, _COMPARED_KNOWN = 24, 5000  # observations, which keeps a compari
 
 
 def _is_like(event: StoredEvent, traces: Sequence[np.ndarray]) -> bool:
-    new, known = thinned(event.trace, _COMPARED_NEW), thinned(np.concatenate(traces), _COMPARED_KNOWN)
+    new, known = subsample(event.trace, _COMPARED_NEW), subsample(np.concatenate(traces), _COMPARED_KNOWN)
     return bool(resembles(new, known).mean() >= MIN_SHARE_ALIKE)
 
 

@@ -10,19 +10,20 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import av
 
-from fastcdfg.live.site.config import camera_key
+from fastcdfg.live.site.config import SiteConfig, camera_key
 from fastcdfg.live.site.database import SiteDatabase
-from fastcdfg.live.site.evidence import write_footage
-from fastcdfg.live.site.incidents import PRE_ROLL_SECONDS
+from fastcdfg.live.site.evidence import SAMPLE_SHARE, write_footage
 from fastcdfg.live.site.recurrence import DAY_SECONDS, MEMORY_DAYS, Recurrence
+from fastcdfg.live.site.reporting import PRE_ROLL_SECONDS
 from fastcdfg.live.site.store import EventStore, StoredEvent
 
 ROUTINE_DAYS = 7  # a whole week, so that a weekend does not unlearn the rush hour
 MAX_RECURRING, NEW_RECURRING = 32, 8  # samples in all, and at each refit
-MAX_CANDIDATES = 200  # of a day's events are checked for recurrence, the strongest first
+MAX_CANDIDATES = 200  # events that one refit checks for recurrence, the strongest first
 MAX_COMPARED_EVENTS = 5000  # the latest, which bounds the work on a camera that alarms all day
 
 
@@ -47,10 +48,21 @@ class ChosenSamples:
         return self.ordinary + self.recurring
 
 
+def sampled_cameras(database: SiteDatabase) -> set[str]:
+    return {row["camera"] for row in database.rows("SELECT DISTINCT camera FROM samples")}
+
+
 class SampleFolder:
     def __init__(self, folder: Path, database: SiteDatabase, camera: str, keep_bytes: float) -> None:
         self._folder, self._database, self._camera, self._keep_bytes = folder, database, camera, keep_bytes
         self._events = EventStore(database)
+
+    @classmethod
+    def of_site(cls, config: SiteConfig, database: SiteDatabase, camera: str) -> Self:
+        """With an even share of the room that `keep_gb` leaves for samples."""
+        learning = {name for name, each in config.cameras.items() if each.refit or not each.model}
+        cameras = len(learning | sampled_cameras(database))
+        return cls(config.data, database, camera, SAMPLE_SHARE * config.keep_gb * 1e9 / cameras)
 
     def all(self) -> list[SampleClip]:
         rows = self._database.rows("SELECT * FROM samples WHERE camera = ? ORDER BY started", self._camera)
@@ -70,22 +82,24 @@ class SampleFolder:
             self.delete(sample)
             raise
         if role != "first":
-            self.thin(ended)
+            self.prune(ended)
 
     def delete(self, sample: SampleClip) -> None:
         (self._folder / sample.path).unlink(missing_ok=True)
         self._database.write_when_possible(("DELETE FROM samples WHERE path = ?", (sample.path,)))
 
-    def thin(self, now: float) -> None:
-        """Samples that are too old go. Then the fullest group loses its oldest, until the rest fit."""
+    def prune(self, now: float) -> None:
+        """Delete samples that are too old, and then the oldest of the fullest group until the rest fit.
+
+        Routine samples are grouped by the hour of the day, so that every hour stays in the training set.
+        """
         groups: dict[str | int, list[SampleClip]] = defaultdict(list)
         for sample in self.all():
             if sample.role == "routine" and now - sample.ended > ROUTINE_DAYS * DAY_SECONDS:
                 self.delete(sample)
             else:
-                groups[int(sample.started // 3600 % 24) if sample.role == "routine" else sample.role].append(
-                    sample
-                )
+                hour = int(sample.started // 3600 % 24)
+                groups[hour if sample.role == "routine" else sample.role].append(sample)
         while len(groups["recurring"]) > MAX_RECURRING:
             self.delete(groups["recurring"].pop(0))
         # The two other groups each weigh as much as a quarter of the day's hours.
@@ -98,20 +112,26 @@ class SampleFolder:
             event.started <= each.ended and each.started <= (event.ended or math.inf) for each in self.all()
         )
 
-    def training_set(self, now: float) -> ChosenSamples:
-        """A sample is used if every event in it recurs. It also keeps the clips of newly recurring events."""
+    def training_set(self, now: float, after: float) -> ChosenSamples:
+        """The samples that ended `after` this time, and in which every event recurs.
+
+        The clips of events that have begun to recur are first added to the samples.
+        """
         recent = self._events.since(self._camera, now - MEMORY_DAYS * DAY_SECONDS, MAX_COMPARED_EVENTS)
         recurrence = Recurrence(recent, self._events.marked(self._camera))
-        self._keep_recurring([event for event in recent if now - event.started <= DAY_SECONDS], recurrence)
+        # Refits are up to two days apart on a computer that is switched off at night.
+        self._keep_recurring(
+            [event for event in recent if now - event.started <= 2 * DAY_SECONDS], recurrence
+        )
         chosen = ChosenSamples([], [])
-        for sample in self.all():
+        for sample in (each for each in self.all() if each.ended > after):
             events = self._events.during(self._camera, sample.started, sample.ended)
             if not (self._folder / sample.path).is_file():
                 self.delete(sample)
             elif not events:
                 (chosen.recurring if sample.role == "recurring" else chosen.ordinary).append(sample)
             elif sample.role == "recurring":
-                # Its like may have left the memory, since the model no longer reports them.
+                # The model no longer reports such events, so they cannot be seen to recur.
                 if not any(map(recurrence.is_confirmed, events)):
                     chosen.recurring.append(sample)
             elif all(map(recurrence.recurs, events)):

@@ -2,14 +2,18 @@
 
 import threading
 from dataclasses import dataclass
+from pathlib import Path
 
-from fastcdfg.live.site.config import SiteConfig
+from fastcdfg.live.site.config import SiteConfig, camera_key
 from fastcdfg.live.site.database import SiteDatabase
+from fastcdfg.live.site.fair_semaphore import FairSemaphore
 from fastcdfg.live.site.fitting import Fitter
-from fastcdfg.live.site.recorder import Recorder
 from fastcdfg.live.site.store import EventStore
-from fastcdfg.live.site.turns import Turns
+from fastcdfg.live.site.writer import SiteWriter
 from fastcdfg.support.runtime import Runtime
+
+# In a camera's folder. A refitted model is one that follows on from a model in the config.
+LEARNED_FILE, REFITTED_FILE, TREE_FILE = "learned.model", "refitted.model", "tree.model"
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,10 @@ class Services:
     runtime: Runtime
     database: SiteDatabase
     events: EventStore
-    recorder: Recorder
+    writer: SiteWriter
     fitter: Fitter
-    turns: Turns
+    cores: FairSemaphore
     stop: threading.Event
+
+    def camera_folder(self, name: str) -> Path:
+        return self.config.data / "cameras" / camera_key(name)

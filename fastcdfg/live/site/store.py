@@ -10,7 +10,7 @@ import numpy as np
 
 from fastcdfg.live.site.database import SiteDatabase, Statement
 from fastcdfg.live.site.messages import Message, event_title
-from fastcdfg.live.site.traces import TRACE_COLUMNS, family, thinned
+from fastcdfg.live.site.traces import TRACE_COLUMNS, family, subsample
 
 MARKS = ("false", "real")
 MAX_EVENTS = 100_000  # about 100 MB; past this the oldest go, unless they are marked
@@ -58,7 +58,7 @@ class StoredEvent:
 
 
 def _trace_bytes(trace: np.ndarray) -> bytes:
-    return thinned(trace).astype("<f4").tobytes()
+    return subsample(trace).astype("<f4").tobytes()
 
 
 class EventStore:
@@ -99,11 +99,21 @@ class EventStore:
     def unfinished(self) -> list[StoredEvent]:
         return self._select("ended IS NULL")
 
-    def mark(self, event_id: str, mark: str | None, trace: np.ndarray | None = None) -> None:
-        """`trace` brings that of an event under way up to date."""
-        update = "UPDATE events SET mark = ?, marked = ?, trace = coalesce(?, trace) WHERE id = ?"
-        content = None if trace is None else _trace_bytes(trace)
-        self._database.write((update, (mark, mark and time.time(), content, event_id)))
+    def mark(self, event_id: str, mark: str | None, progress: tuple[np.ndarray, float] | None = None) -> None:
+        """`progress` brings the trace and the peak score of an event that is under way up to date."""
+        statements: list[Statement] = [
+            ("UPDATE events SET mark = ?, marked = ? WHERE id = ?", (mark, mark and time.time(), event_id))
+        ]
+        if progress:
+            update = (
+                "UPDATE events SET trace = ?, message = json_set(message, '$.peak_score', ?) WHERE id = ?"
+            )
+            statements.append((update, (_trace_bytes(progress[0]), float(progress[1]), event_id)))
+        self._database.write(*statements)
+
+    def undo_dismissals(self, camera: str) -> None:
+        update = "UPDATE events SET mark = NULL, marked = NULL WHERE camera = ? AND mark = 'false'"
+        self._database.write_when_possible((update, (camera,)))
 
     @staticmethod
     def to_save(

@@ -13,17 +13,18 @@ from fastcdfg.errors import InputError
 from fastcdfg.live.site.camera import SiteCamera
 from fastcdfg.live.site.config import SiteConfig, read_config
 from fastcdfg.live.site.database import SiteDatabase
+from fastcdfg.live.site.fair_semaphore import FairSemaphore
 from fastcdfg.live.site.fitting import Fitter
 from fastcdfg.live.site.health import camera_counts, site_health
 from fastcdfg.live.site.messages import Message, site_message
 from fastcdfg.live.site.outbox import Outbox
-from fastcdfg.live.site.recorder import Recorder
+from fastcdfg.live.site.samples import SampleFolder, sampled_cameras
 from fastcdfg.live.site.services import Services
 from fastcdfg.live.site.sinks.delivery import Delivery, Sink
 from fastcdfg.live.site.sinks.local import FunctionSink, StandardOutputSink
 from fastcdfg.live.site.sinks.webhook import webhook_sinks
 from fastcdfg.live.site.store import MARKS, EventStore, StoredEvent
-from fastcdfg.live.site.turns import Turns
+from fastcdfg.live.site.writer import SiteWriter
 from fastcdfg.support.checks import choice
 from fastcdfg.support.files import StrPath
 from fastcdfg.support.runtime import Runtime
@@ -32,9 +33,10 @@ from fastcdfg.video.camera import Camera
 log = logging.getLogger("fastcdfg")
 
 STOP_SECONDS = 1.5  # for each of the cameras, the disk and the sinks; systemd and Docker allow 10 or more
-GIVE_UP_SECONDS = (
-    30.0  # After the last file, a sink may fail for this long before it is left to the next run.
-)
+GIVE_UP_SECONDS = 30.0
+"""After the last file, a sink may fail for this long before its messages are left to the next run."""
+CONNECT_INTERVAL_SECONDS = 0.25
+"""Between cameras that share a core. Connecting costs about 20 frames' work, so all at once drop frames."""
 _POLL_SECONDS = 0.1
 
 
@@ -80,13 +82,18 @@ class Site:
             stack.callback(database.close)
             self._outbox = Outbox(database, [sink.name for sink in sinks])
             self.deliveries = [Delivery(sink, self._outbox) for sink in sinks]
-            recorder = Recorder(config, database, self._outbox)
-            fitter, turns = Fitter(lambda text: recorder.warn(None, text)), Turns(runtime.thread_count)
+            writer = SiteWriter(config, database, self._outbox)
+            fitter, cores = Fitter(lambda text: writer.warn(None, text)), FairSemaphore(runtime.thread_count)
             events = EventStore(database)
             self.services = Services(
-                config, runtime, database, events, recorder, fitter, turns, threading.Event()
+                config, runtime, database, events, writer, fitter, cores, threading.Event()
             )
-            self.cameras = [SiteCamera(name, self.services, open_source) for name in config.cameras]
+            interval = CONNECT_INTERVAL_SECONDS / runtime.thread_count
+            self.cameras = [
+                SiteCamera(name, self.services, open_source, start_delay=place * interval)
+                for place, name in enumerate(config.cameras)
+            ]
+            self._prune_samples()
             self.server = None
             if config.web:
                 from fastcdfg.live.site.web.server import PageServer
@@ -105,11 +112,17 @@ class Site:
             raise InputError(f"data: {self.config.data} cannot be written to ({error.strerror})") from None
         return lock
 
+    def _prune_samples(self) -> None:
+        """A camera that has left the config keeps its share of samples, in case it returns, but no more."""
+        learning = {camera.name for camera in self.cameras if camera.learner}
+        for name in sampled_cameras(self.services.database) - learning:
+            SampleFolder.of_site(self.config, self.services.database, name).prune(time.time())
+
     def mark(self, event: StoredEvent, mark: str | None) -> None:
         """Call an event `false` or `real`, or undo that with None."""
         camera = next((camera for camera in self.cameras if camera.name == event.camera), None)
         mark = None if mark is None else choice("mark", mark, MARKS)
-        self.services.events.mark(event.id, mark, camera.incidents.trace_of(event.id) if camera else None)
+        self.services.events.mark(event.id, mark, camera.reporter.progress_of(event.id) if camera else None)
         if camera:
             camera.load_marks()
             if camera.learner and mark == "real":
@@ -121,10 +134,10 @@ class Site:
         services = self.services
         # The cameras are what runs in parallel, so a library's own threads would only get in their way.
         with self._resources, Runtime(threads=1).limited():
-            services.recorder.end_unfinished_events()
+            services.writer.end_unfinished_events()
             if services.database.is_in_memory:
-                services.recorder.warn(None, "the disk is full, so no event is stored until the next start")
-            for thread in (services.recorder, services.fitter, *self.deliveries, *self.cameras):
+                services.writer.warn(None, "the disk is full, so no event is stored until the next start")
+            for thread in (services.writer, services.fitter, *self.deliveries, *self.cameras):
                 thread.start()
             if self.server:
                 self.server.start()
@@ -146,7 +159,7 @@ class Site:
                 self._outbox.beat(
                     site_message("heartbeat", None, f"The site is {health['status']}", **health)
                 )
-                self.services.recorder.submit(self.services.events.forget_oldest)
+                self.services.writer.submit(self.services.events.forget_oldest)
 
     def _shut_down(self) -> None:
         services, has_ended = self.services, not any(camera.is_alive() for camera in self.cameras)
@@ -169,9 +182,9 @@ class Site:
 
         wait_until(lambda: not any(camera.is_alive() for camera in self.cameras))
         for camera in self.cameras:
-            services.recorder.send(site_message("summary", camera.name, "Stopped", **camera_counts(camera)))
-        services.recorder.finish()
-        wait_until(lambda: not services.recorder.is_alive())
+            services.writer.send(site_message("summary", camera.name, "Stopped", **camera_counts(camera)))
+        services.writer.finish()
+        wait_until(lambda: not services.writer.is_alive())
         wait_until(lambda: all(map(is_settled, self.deliveries)))
         for delivery in self.deliveries:
             delivery.stop()

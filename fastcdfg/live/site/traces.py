@@ -23,7 +23,7 @@ _MAX_STEP = 24  # pixels a frame, about as far as the flow's pyramid can follow
 _MIN_CHANGE = 12  # grey levels between frames; less is noise
 _MARGIN = 0.03  # of the picture, about a cell of the heat map, by which boxes of one thing jitter
 _MAX_AREA_RATIO = 3.0
-_MAX_SPEED_RATIO = 1.25  # Walkers differ by about this, and a slow cyclist is half as fast again.
+_MAX_SPEED_RATIO = 1.2  # Walkers differ by about this, and a slow cyclist is half as fast again.
 _STILL_SPEED = 0.03  # picture heights a second, under a pixel a frame; slower things count as still
 _MIN_COHERENCE = 0.7  # the length of the mean unit vector, above which motion has a direction
 _MIN_COSINE = 0.5  # Directions within 60 degrees are alike.
@@ -93,7 +93,7 @@ def resembles(new: np.ndarray, known: np.ndarray) -> np.ndarray:
     ).any(axis=1)
 
 
-def thinned(trace: np.ndarray, count: int = MAX_OBSERVATIONS) -> np.ndarray:
+def subsample(trace: np.ndarray, count: int = MAX_OBSERVATIONS) -> np.ndarray:
     return trace[np.linspace(0, len(trace) - 1, min(len(trace), count)).astype(int)]
 
 

@@ -10,15 +10,14 @@ import numpy as np
 import polars as pl
 
 from fastcdfg.datasets.synthetic import CAMERAS, FPS, scene_frames
-from fastcdfg.errors import InputError
+from fastcdfg.errors import InputError, NewerFormatError
 from fastcdfg.events import Event
 from fastcdfg.geometry import Zone, inside, read_zones
-from fastcdfg.live.site.config import camera_key
-from fastcdfg.live.site.incidents import CameraMoment
 from fastcdfg.live.site.messages import site_message
 from fastcdfg.live.site.recurrence import DAY_SECONDS, MEMORY_DAYS, Recurrence
+from fastcdfg.live.site.reporting import CameraFrame
 from fastcdfg.live.site.samples import MAX_COMPARED_EVENTS
-from fastcdfg.live.site.services import Services
+from fastcdfg.live.site.services import TREE_FILE, Services
 from fastcdfg.tracks.classifier import NaryTreeClassifier
 from fastcdfg.tracks.objects.analyzer import TrackAnalyzer
 from fastcdfg.video import ArrayClip
@@ -38,12 +37,23 @@ def load_tracking_kernels() -> None:
         analyzer.push(frame)
 
 
+def prepare_tracking(folder: Path) -> None:
+    """Before a camera with zones starts. A damaged tree is left to the next fit, and a newer one refused."""
+    load_tracking_kernels()
+    try:
+        NaryTreeClassifier.load(folder / TREE_FILE, threads=1)
+    except NewerFormatError:
+        raise
+    except (InputError, FileNotFoundError):
+        pass
+
+
 class ZoneWatcher:
     """`zones` is a list of polygons, each a list of corners in the frame's pixels."""
 
     def __init__(self, name: str, services: Services, zones: list[Any]) -> None:
         self._name, self._services, self.zones = name, services, zones
-        self._path = services.config.data / "cameras" / camera_key(name) / "tree.model"
+        self._path = services.camera_folder(name) / TREE_FILE
         database = services.database
         load_tracking_kernels()
         last_ids = (
@@ -66,20 +76,20 @@ class ZoneWatcher:
     def has_tree(self) -> bool:
         return self._tree is not None
 
-    def push(self, moment: CameraMoment) -> list[Event]:
+    def push(self, current: CameraFrame) -> list[Event]:
         if self._tree is not self._installed:
             self._analyzer.classifier = self._installed = self._tree
         fitted = self._fitted
         is_due = (
             fitted["zones"] != self.zones
             or self.tracks >= 2 * fitted["tracks"]
-            or moment.time - fitted["time"] >= DAY_SECONDS
+            or abs(current.time - fitted["time"]) >= DAY_SECONDS
         )
         if is_due and self.tracks >= MIN_TRACKS and not self._is_fitting:
             self._is_fitting = True
-            self._fitted = {"time": moment.time, "tracks": self.tracks, "zones": self.zones}
+            self._fitted = {"time": current.time, "tracks": self.tracks, "zones": self.zones}
             self._services.fitter.submit(self._fit)
-        return self._unless_ignored(self._analyzer.push(moment.frame))
+        return self._unless_ignored(self._analyzer.push(current.frame))
 
     def close(self) -> list[Event]:
         return self._unless_ignored(self._analyzer.close())
@@ -122,7 +132,7 @@ class ZoneWatcher:
             if track in self._marks():
                 self.review()
 
-        self._services.recorder.submit(write)
+        self._services.writer.submit(write)
 
     def _stored(self, condition: str = "TRUE") -> dict[int, pl.DataFrame]:
         rows = self._services.database.rows(
@@ -142,16 +152,16 @@ class ZoneWatcher:
             return
         tree, tracks = NaryTreeClassifier.load(self._path, threads=1), self._stored(f"id IN ({_MARKED})")
         if marks := {track: mark for track, mark in self._marks().items() if track in tracks}:
-            tree.review(pl.concat(tracks.values(), how="vertical_relaxed"), marks)
+            tree.review(pl.concat(tracks.values(), how="diagonal_relaxed"), marks)
         for rows in self._stored("TRUE LIMIT 1").values():  # This loads the tree's kernels.
             tree.stream().push(rows)
         self._tree = tree
 
     def _fit(self) -> None:
-        """An unusual track is left out unless its like recurs, so that a one-off never becomes a path."""
+        """An unusual track is left out unless similar ones recur, so that a one-off never becomes a path."""
         services = self._services
         try:
-            services.recorder.flush()
+            services.writer.flush()
             since = self._fitted["time"] - MEMORY_DAYS * DAY_SECONDS
             recent = services.events.since(self._name, since, MAX_COMPARED_EVENTS)
             recurrence, tracks = Recurrence(recent, services.events.marked(self._name)), self._stored()
@@ -159,17 +169,16 @@ class ZoneWatcher:
                 if event.message["track"] in tracks and not recurrence.recurs(event):
                     del tracks[event.message["track"]]
             with tempfile.TemporaryDirectory() as scratch:
-                pl.concat(tracks.values(), how="vertical_relaxed").write_csv(
-                    table := Path(scratch, "tracks.csv")
-                )
+                table = Path(scratch, "tracks.csv")
+                pl.concat(tracks.values(), how="diagonal_relaxed").write_csv(table)
                 services.fitter.fit(in_background=True, tracks=table, zones=self.zones, out=self._path)
             services.database.write_when_possible(services.database.to_set(self._name, "tree", self._fitted))
             self._load()
-            services.recorder.send(
+            services.writer.send(
                 site_message("refitted", self._name, "The tree was fitted", tracks=len(tracks))
             )
         except (InputError, OSError) as error:
             if not services.fitter.is_stopped:
-                services.recorder.warn(self._name, f"no tree could be fitted ({error})")
+                services.writer.warn(self._name, f"no tree could be fitted ({error})")
         finally:
             self._is_fitting = False

@@ -38,6 +38,8 @@ def read(folder, text, encoding="utf-8"):
         (f'{SITE}[webhooks]\nurl = "http://127.0.0.1/{SECRET}"', "[[webhooks]]"),
         (f'{SITE}[[webhooks]]\nurl = "file:///{SECRET}"', "webhooks[1].url: should be http://HOST"),
         (f'{SITE}[[webhooks]]\nurl = "http://a:{SECRET}#x@127.0.0.1"', "webhooks[1].url"),
+        (f'{SITE}[[webhooks]]\nurl = "http://a:1/{SECRET}@127.0.0.1"', "webhooks[1].url"),
+        (f'{SITE}[[webhooks]]\nurl = "http://a:b@{SECRET}?c@127.0.0.1"', "webhooks[1].url"),
         (f'{SITE}[[webhooks]]\nurl = "http://127.0.0.1"\ntypes = ["events"]', "webhooks[1].types[1]"),
         (f'{SITE}[[webhooks]]\nurl = "http://127.0.0.1"\nheaders = {{A = "{SECRET}\\nB: c"}}', "headers"),
         (f'{SITE}[mqtt]\nurl = "mqtt://a:{SECRET}/x@127.0.0.1"', "mqtt.url"),

@@ -1,9 +1,13 @@
 """A dismissal silences events like that one in that place, and no others."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from bench.loopback import until
 from fastcdfg.events import Box
+from fastcdfg.live.site.dismissals import Dismissals
 from fastcdfg.live.site.replay import write_h264
 from fastcdfg.live.site.traces import observe, resembles
 from fastcdfg.video import ArrayPixels, Frame
@@ -57,6 +61,47 @@ def test_a_nuisance_that_never_stops_hides_nothing_else(watch, plaza):
     marks = [(event, "false") for event in watch(frames[:60])]
     [event] = watch(with_vehicle(frames, 90, left=130, top=130, step=5), marks)
     assert 90 < event["first"] < 103 and event["last"] < 125 and event["box"][0] > 110 and event["clip"]
+
+
+def dismissals(box, peak_score):
+    """Those of one event at noon on the first day, and its trace."""
+    trace = np.array([[0, 0, 1, 1, 0, 0, 0]], np.float32)
+    message = {"box": box, "peak_score": peak_score}
+    event = SimpleNamespace(
+        family="a", mark="false", started=43200, ended=43260, trace=trace, message=message
+    )
+    return Dismissals([event]), trace
+
+
+@pytest.mark.parametrize(
+    ("threshold", "peak", "highest_silenced"), [(1, 1.1, 1.15), (1, 3, 4), (-2, -1, -0.5)]
+)
+def test_a_dismissal_covers_scores_by_how_far_it_passed_the_threshold(threshold, peak, highest_silenced):
+    marks, trace = dismissals([0, 0, 9, 9], peak)
+    alarm = SimpleNamespace(threshold=threshold, scores=[highest_silenced - 0.01, highest_silenced + 0.01])
+    assert marks.silence("a", trace[[0, 0]], 0, alarm).tolist() == [True, False]
+
+
+def test_an_event_with_no_place_is_silenced_only_at_its_time_of_day():
+    marks, trace = dismissals(None, 1)
+    hours = np.arange(48.5, 72)
+    assert [hour - 48 for hour in hours if marks.silence("a", trace, 3600 * hour, None)] == [11.5, 12.5]
+
+
+def test_an_event_that_is_dismissed_while_under_way_keeps_its_peak_so_far(open_site, plaza, tmp_path):
+    video = write_h264(tmp_path / "a.mp4", coloured(with_vehicle(plaza.frames[:25], 10, **NUISANCE)), 10)
+    site, peaks = open_site(cameras={"gate": {"stream": str(video), "model": plaza.model}}), []
+    read = site.cameras[0].source.read
+
+    def read_and_dismiss():
+        yield from read()
+        event = site.services.events.get(until(lambda: having(site.messages, "event_start"))[0]["id"])
+        site.mark(event, "false")
+        peaks.extend(each.message["peak_score"] for each in (event, site.services.events.get(event.id)))
+
+    site.cameras[0].source.read = read_and_dismiss
+    site.run()
+    assert peaks[0] < peaks[1] == pytest.approx(having(site.messages, "event_end")[0]["peak_score"])
 
 
 def test_an_ignored_area_and_a_sensitivity_survive_a_restart(open_site, plaza):

@@ -1,20 +1,20 @@
 """Days are simulated: short videos stand hours apart on the camera's clock."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from bench.loopback import until
 from bench.site_simulation import ScheduledCamera
+from fastcdfg import Detector
 from fastcdfg.live.site import fitting
 from fastcdfg.live.site.database import SiteDatabase
 from fastcdfg.live.site.replay import write_h264
 from fastcdfg.live.site.samples import SampleFolder
 from tests.live.site.helpers import having, with_vehicle
 
-HOUR = 3600
+HOUR, NOON = 3600, 1_800_014_400
 
 
 @pytest.fixture(scope="module")
@@ -40,15 +40,16 @@ def live_through(open_site, videos, monkeypatch):
     # A child process for each fit would only add its start-up time.
     monkeypatch.setattr(fitting.Fitter, "fit", lambda _, in_background, **task: fitting._fit(task))
 
-    def run(schedule, real=(), after=None):
+    def run(schedule, real=(), after=None, origin=None, **keys):
         def videos_in_time():
             until(lambda: after is None or having(site.messages, after))
             yield from ((hour * HOUR, videos[name]) for hour, name in schedule)
 
         source = partial(ScheduledCamera, videos_in_time())
-        site = open_site(
-            open_source=source, cameras={"gate": {"stream": str(videos["normal"]), "learn_minutes": 0.3}}
-        )
+        camera = {"stream": str(videos["normal"]), "learn_minutes": 0.3} | keys
+        site = open_site(open_source=source, cameras={"gate": camera})
+        if origin:
+            site.cameras[0].file_origin = origin
         for event in real:
             site.mark(site.services.events.get(event["id"]), "real")
         site.run()
@@ -106,12 +107,40 @@ def test_a_black_camera_says_that_it_cannot_learn(open_site, videos):
     )
 
 
-def test_a_configured_model_is_never_written(open_site, plaza, videos):
-    before = Path(plaza.model).read_bytes()
-    source = partial(ScheduledCamera, [(hour * HOUR, videos["van"]) for hour in (0, 24, 48, 72)])
-    site = open_site(open_source=source, cameras={"gate": {"stream": plaza.video, "model": plaza.model}})
-    site.run()
-    assert len(having(site.messages, "event_start")) == 4 and Path(plaza.model).read_bytes() == before
+def test_restarts_and_a_clock_that_is_set_back_do_not_stop_the_daily_refit(live_through):
+    def refits(hour, *schedule):
+        live_through(schedule or [(0, "van")], origin=NOON + hour * HOUR)
+        return len(having(live_through.messages, "refitted"))
+
+    assert [refits(0, (0, "normal")), refits(13), refits(26), refits(39)] == [0, 0, 1, 0]
+    assert [refits(-1000), refits(-975)] == [0, 1]
+
+
+def test_a_configured_model_serves_until_an_event_recurs_and_is_never_written(live_through, videos, tmp_path):
+    corner = [[0, 0], [30, 0], [30, 30], [0, 30]]
+    Detector(exclude=corner, false_alarm_rate=0.02).fit(videos["normal"]).save(
+        model := tmp_path / "gate.model"
+    )
+    content, days = model.read_bytes(), [(0, "van"), (25, "van"), (50, "van"), (52, "van"), (54, "van")]
+    events = live_through([*days, (75, "black"), (76, "van"), (77, "thief")], model=str(model))
+    assert {0, 25, 50, 52, 54, 77} == set(events) - {75} and model.read_bytes() == content
+    assert len(having(live_through.messages, "refitted")) == 1
+    refitted = Detector.load(tmp_path / "site/cameras/gate/refitted.model").model_
+    assert refitted.view.excluded[:30, :30].all() and refitted.recipe.false_alarm_rate == 0.02
+
+    assert not live_through([(1, "van")], model=str(model))
+    assert live_through([(1, "van")], model=str(model), refit=False)
+    Detector.load(model).with_false_alarm_rate(0.01).save(model)
+    assert live_through([(1, "van")], model=str(model))
+
+
+def test_the_samples_of_a_camera_that_left_the_config_stay_within_keep_gb(open_site, plaza, tmp_path):
+    (tmp_path / "site").mkdir()
+    folder = SampleFolder(tmp_path / "site", SiteDatabase(tmp_path / "site/events.sqlite"), "old", 1000)
+    for number in range(10):
+        folder.add("first", number, number + 1, 1, ".mp4", bytes(100))
+    open_site(cameras={"new": {"stream": plaza.video}}, keep_gb=2000e-9)
+    assert len(folder.all()) == len(list(tmp_path.glob("site/cameras/old/samples/*"))) == 5
 
 
 @pytest.mark.parametrize(("keep_bytes", "count"), [(10**6, 7 * 24 + 1), (4800, 48), (2400, 24)])

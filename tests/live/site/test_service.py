@@ -14,8 +14,8 @@ import pytest
 import fastcdfg
 from bench.loopback import PATIENCE_SECONDS, Receiver, free_port, rtsp_camera, running, until
 from fastcdfg.live.site import supervisor
+from fastcdfg.live.site.fair_semaphore import FairSemaphore
 from fastcdfg.live.site.replay import write_h264
-from fastcdfg.live.site.turns import Turns
 from tests.live.site.helpers import having, require
 
 WATCH = sys.executable, "-m", "fastcdfg", "watch"
@@ -145,7 +145,7 @@ def test_what_the_config_names_is_opened_before_anything_starts(open_site, plaza
 
 
 def test_waiting_cameras_take_turns():
-    turns, order = Turns(1, max_wait=PATIENCE_SECONDS), []
+    turns, order = FairSemaphore(1, max_wait=PATIENCE_SECONDS), []
 
     def camera(name):
         for _ in range(20):
@@ -162,7 +162,7 @@ def test_waiting_cameras_take_turns():
 
 
 def test_a_stuck_camera_loses_its_turn():
-    turns = Turns(1, max_wait=0.01)
+    turns = FairSemaphore(1, max_wait=0.01)
 
     def other_camera():
         for _ in range(3):

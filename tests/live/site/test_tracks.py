@@ -9,8 +9,10 @@ import pytest
 from bench.loopback import until
 from bench.site_simulation import ScheduledCamera
 from fastcdfg import Detector
+from fastcdfg.geometry import read_zones
 from fastcdfg.live.site import tracking
 from fastcdfg.live.site.replay import write_h264
+from fastcdfg.live.site.zones import ZoneFile, lie_outside
 from tests.live.site.helpers import having
 
 ZONE = [[200, 0], [240, 0], [240, 50], [200, 50]]
@@ -58,6 +60,18 @@ def test_a_drawn_zone_raises_an_event_with_no_tree(open_site, yard):
     site.run()
     [event] = having(site.messages, "event_end", kind="abnormal_track")
     assert 38 <= event["first"] <= 44 and event["box"][2] >= 200 and event["clip"] and event["snapshot"]
+
+
+def test_a_zone_is_scaled_to_the_stream_and_keeps_its_hole(tmp_path):
+    rings = [
+        [[0, 0], [0.5, 0], [0.5, 1], [0, 1], [0, 0]],
+        [[0.1, 0.1], [0.2, 0.1], [0.2, 0.5], [0.1, 0.5], [0.1, 0.1]],
+    ]
+    (tmp_path / "a.json").write_text(json.dumps({"type": "Polygon", "coordinates": rings}))
+    polygons = ZoneFile(tmp_path / "a.json").polygons((100, 200))
+    zone = read_zones(polygons)
+    assert zone.bounds == (0, 0, 100, 100) and zone.area == pytest.approx(100 * 100 - 20 * 40)
+    assert not lie_outside(polygons, (100, 200)) and lie_outside(polygons, (40, 200))
 
 
 def test_a_tree_is_learned_and_its_unusual_tracks_are_reviewed(open_site, yard, monkeypatch):

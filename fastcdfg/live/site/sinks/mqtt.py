@@ -28,7 +28,7 @@ class MqttSink(Sink):
     def __init__(self, config: MqttConfig, cameras: Iterable[str], folder: Path) -> None:
         self._config, self._folder, self._status = config, folder, f"{config.topic}/status"
         self._connected, self._lock = threading.Event(), threading.Lock()
-        self._trouble = "the broker cannot be reached"
+        self._failure = "the broker cannot be reached"
         self._open_events: dict[str, set[str]] = {}
         # A broker without persistence forgets retained messages, so they are sent at every connection.
         self._retained = {self._status: "online"}
@@ -58,9 +58,9 @@ class MqttSink(Sink):
 
     def _on_connect(self, client: Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
         if reason.is_failure:
-            self._trouble = f"the broker refused the connection ({reason})"
+            self._failure = f"the broker refused the connection ({reason})"
             return
-        self._trouble = "the connection to the broker was lost"
+        self._failure = "the connection to the broker was lost"
         with self._lock:
             retained = list(self._retained.items())
         for topic, payload in retained:
@@ -69,7 +69,7 @@ class MqttSink(Sink):
 
     def send(self, message: Message) -> None:
         if not self._connected.wait(CONNECT_SECONDS):
-            raise NotDelivered(self._trouble)
+            raise NotDelivered(self._failure)
         camera = message["camera"]
         topic = f"{self._config.topic}/{camera_key(camera)}" if camera else self._config.topic
         # The picture goes first, so that an automation which the event triggers finds it.
@@ -100,7 +100,7 @@ class MqttSink(Sink):
             if not receipt.is_published():
                 raise NotDelivered("the broker did not acknowledge a message")
         except (RuntimeError, ValueError):
-            raise NotDelivered(self._trouble) from None
+            raise NotDelivered(self._failure) from None
 
     def close(self) -> None:
         # A clean disconnection cancels the will.

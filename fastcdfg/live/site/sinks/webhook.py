@@ -35,7 +35,8 @@ class WebhookSink(Sink):
         self._url, self._types = parts._replace(netloc=host).geturl(), config.types
         self._headers = {"Content-Type": "application/json", "User-Agent": f"fastcdfg/{__version__}"}
         if login:
-            self._headers["Authorization"] = f"Basic {base64.b64encode(unquote_to_bytes(login)).decode()}"
+            credentials = unquote_to_bytes(login if ":" in login else f"{login}:")
+            self._headers["Authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
         self._headers |= {name: value.get_secret_value() for name, value in config.headers.items()}
         self._opener = urllib.request.build_opener(_NoRedirects)
 

@@ -15,7 +15,17 @@ from fastcdfg.live.site.web.views import make_app
 if TYPE_CHECKING:
     from fastcdfg.live.site.supervisor import Site
 
+log = logging.getLogger("fastcdfg")
+
 MAX_REQUEST_BYTES = 1 << 20
+
+
+class _PageLog(logging.Handler):
+    """Passes on what the web libraries log, as warnings of one line."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = f" ({type(record.exc_info[1]).__name__})" if record.exc_info else ""
+        log.warning("warning: the operator's page: %s%s", " ".join(record.getMessage().split()), cause)
 
 
 class PageServer(threading.Thread):
@@ -30,9 +40,12 @@ class PageServer(threading.Thread):
         self.address = f"http://{config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}/"
         # A page of many cameras queues its pictures, which is no fault.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        app = make_app(site, config)
+        for library_log in logging.getLogger("waitress"), app.logger:
+            library_log.handlers, library_log.propagate = [_PageLog(logging.WARNING)], False
         self._sockets: dict[int, Any] = {}
         self._server: Any = waitress.create_server(
-            make_app(site, config),
+            app,
             map=self._sockets,
             sockets=[listener],
             ident=None,

@@ -7,7 +7,7 @@ MAX_WAIT_SECONDS = 1.0
 """A camera that keeps its turn this long loses it, so that one which is stuck holds up no other."""
 
 
-class Turns:
+class FairSemaphore:
     """A semaphore that serves its waiters strictly in order, so under overload each gets a frame in turn."""
 
     def __init__(self, at_once: int, max_wait: float = MAX_WAIT_SECONDS) -> None:

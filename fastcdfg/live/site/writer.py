@@ -42,9 +42,9 @@ class EventReport:
     dropped: int  # the camera's frames so far
 
 
-class Recorder(threading.Thread):
+class SiteWriter(threading.Thread):
     def __init__(self, config: SiteConfig, database: SiteDatabase, outbox: Outbox) -> None:
-        super().__init__(name="recorder", daemon=True)
+        super().__init__(name="writer", daemon=True)
         self._database, self._outbox, self._link = database, outbox, config.web and config.web.url
         self.evidence = EvidenceFolder(config.data, database, config.keep_gb * 1e9)
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -160,7 +160,10 @@ class Recorder(threading.Thread):
             ending = site_message("event_end", event.camera, f"{event.title} was cut short by a restart")
             evidence = self._evidence_of(event.camera, event.id, event.started)
             message = event.message | ending | evidence | {"id": event.id, "interrupted": True}
-            self._store(message, event.started, event.started, event.trace, is_silenced=event.is_silenced)
+            # The true end is unknown, so any sample that was taken since must count as part of the event.
+            sampled = self._database.value("SELECT max(ended) FROM samples WHERE camera = ?", event.camera)
+            ended = max(event.started, sampled or 0)
+            self._store(message, event.started, ended, event.trace, is_silenced=event.is_silenced)
 
 
 def _stem(camera: str, event_id: str, started: float) -> str:
