@@ -10,6 +10,7 @@ from typer import Argument, Option
 import fastcdfg
 from fastcdfg.cli import options
 from fastcdfg.errors import InputError
+from fastcdfg.support.skipping import skipping_unreadable
 
 app = typer.Typer()
 export_app = typer.Typer(help="Write a network as an ONNX file.", no_args_is_help=True)
@@ -17,6 +18,7 @@ cache_app = typer.Typer(help="List or prune the cache of features and networks."
 
 
 @app.command()
+@skipping_unreadable()
 def features(
     clips: Annotated[
         list[Path], Argument(metavar="CLIP...", help="Videos, image folders or folders of clips.")

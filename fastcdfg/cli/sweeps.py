@@ -1,5 +1,6 @@
 """The commands that compare domains: sweep, demo and sources."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,7 @@ from fastcdfg.cli import options
 from fastcdfg.cli.deploy import demo_site
 from fastcdfg.cli.tracks import demo_tracks
 from fastcdfg.errors import InputError
+from fastcdfg.support.skipping import fail_if_skipped, skipping_unreadable
 
 if TYPE_CHECKING:
     from fastcdfg.sweeps.results import SweepResults
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 TERMINAL_ROWS = 48
+_GC_THRESHOLD = 50_000  # new objects; at the default of 700, searches for cycles take a sixth of the start-up
 _GAMMA = "X|default"
 
 
@@ -86,21 +89,28 @@ def sweep(
 ) -> None:
     """Train on each domain and test on each. Repeat any setting to sweep over its values."""
     arguments = dict(locals())
+    gc.set_threshold(_GC_THRESHOLD)
     from fastcdfg.sweeps.grid import GRID_KEYS
 
     grid = {name: None if arguments[name] in ([], ()) else arguments[name] for name in GRID_KEYS}
     grid |= {"paper": paper or None, "train_frames": _train_frames(train_frames or [])}
     grid |= {"colour": colour or None, "scores": _score_folders(scores or [])}
     if dry_run:
-        size = fastcdfg.sweep_size(config=config, **grid)
-        typer.echo(
-            f"{size.cells:,} cells: {size.domains} sources × {size.domains} targets × "
-            f"{size.cells // size.domains**2:,} methods, over {size.frames:,} frames"
-        )
+        with skipping_unreadable():
+            size = fastcdfg.sweep_size(config=config, **grid)
+            typer.echo(
+                f"{size.cells:,} cells: {size.domains} sources × {size.domains} targets × "
+                f"{size.cells // size.domains**2:,} methods, over {size.frames:,} frames"
+            )
         return
     if out is None:
         raise InputError("give --out DIR for the results")
-    _show(fastcdfg.sweep(out=out, config=config, scheduler=scheduler, progress=True, **grid), out)
+    _show(
+        fastcdfg.sweep(
+            out=out, config=config, scheduler=scheduler, skip_unreadable=True, progress=True, **grid
+        ),
+        out,
+    )
 
 
 def _score_folders(values: list[str]) -> dict[str, Path] | None:
@@ -160,6 +170,7 @@ def demo(
 
 
 @app.command()
+@skipping_unreadable()
 def sources(
     target: Annotated[Path, Argument(metavar="TARGET", help="The new camera's normal clips.")],
     candidates: Annotated[
@@ -214,5 +225,6 @@ def _show(results: "SweepResults", out: Path) -> None:
         if view.rows:
             print_table(view.title, view.header, view.rows, view.first_number, view.note)
     typer.echo(f"Wrote {out / 'results.csv'}, {out / 'generalization.csv'} and {out / 'report.html'}")
+    fail_if_skipped(results.skipped)
     if results.failures.height:
         raise typer.Exit(1)

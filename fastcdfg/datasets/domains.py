@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,10 @@ from fastcdfg.support.checks import as_list
 from fastcdfg.support.files import StrPath
 from fastcdfg.support.layouts import DomainLayout, camera_of, layouts_below, only_layouts
 from fastcdfg.support.redaction import without_secrets
+from fastcdfg.support.skipping import may_skip, skip, skipped_so_far
 from fastcdfg.video.clip import Clip, ClipPart
 from fastcdfg.video.find import ClipSource, find_clips, require_distinct_names
+from fastcdfg.video.folders import clip_places
 
 log = logging.getLogger("fastcdfg")
 
@@ -34,8 +36,19 @@ class Domain:
     test: list[Clip]
     label_path: Path
     split: VideoSplit | None = None  # for a domain of one video
-    other_clips: frozenset[str] = frozenset()  # the test clips of other cameras that share the labels
+    other_clips: frozenset[str] = frozenset()  # labelled test clips that were skipped, or are other cameras'
     _labels: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict, compare=False, repr=False)
+
+    def skipping(self, unreadable: Mapping[Clip, Exception]) -> "Domain":
+        """This domain less its unreadable clips. If it would lack a whole part, it is returned as it is."""
+        train, test = ([clip for clip in part if clip not in unreadable] for part in (self.train, self.test))
+        lost = [clip for clip in self.train + self.test if clip in unreadable]
+        if not (train and test and lost):
+            return self
+        for clip in lost:
+            skip(clip, unreadable[clip])
+        others = self.other_clips | {clip.name for clip in self.test if clip in unreadable}
+        return replace(self, train=train, test=test, other_clips=others, _labels={})
 
     def labels(self, lengths: Sequence[int]) -> np.ndarray:
         """Whether each test frame is anomalous, given how many frames each test clip has."""
@@ -191,17 +204,29 @@ def _open_split(layout: DomainLayout, fps: float | None) -> Domain | None:
         )
         return None
     require_distinct_names(every_test)
-    for clip in train + test:
-        if clip.length == 0:
-            raise InputError(f"{clip}: the clip is empty")
     labels, names = layout.find_labels(), [clip.name for clip in every_test]
+    if skipped := skipped_so_far():
+        names += [place.name for place in clip_places(layout.test) if str(place.path) in skipped]
     unused = [
         file for file in unused_label_files(labels, names) if layout.camera in (None, camera_of(file.name))
     ]
     if unused:
         log.info("%s: label files for clips that are not there: %d", layout.name, len(unused))
     others = frozenset(names) - {clip.name for clip in test}
-    return Domain(layout.name, layout.folder, train, test, labels, other_clips=others)
+    domain = Domain(layout.name, layout.folder, train, test, labels, other_clips=others)
+    faults = {clip: fault for clip in train + test if (fault := _fault_of(clip))}
+    domain = domain.skipping(faults) if may_skip() else domain
+    if remaining := [faults[clip] for clip in domain.train + domain.test if clip in faults]:
+        raise remaining[0]
+    return domain
+
+
+def _fault_of(clip: Clip) -> Exception | None:
+    """What shows a clip to be unusable without decoding it. Its digest reads every one of its files."""
+    try:
+        return None if clip.length and clip.digest else InputError(f"{clip}: the clip is empty")
+    except OSError as error:
+        return error
 
 
 def _single_video(layout: DomainLayout, fps: float | None) -> Clip:

@@ -31,11 +31,11 @@ _Event = tuple[str, int, int, int]  # clip, first frame, last frame, line of the
 def read_labels(path: Path, lengths: Mapping[str, int], other_clips: Collection[str] = ()) -> Labels:
     """Labels for the clips whose frame counts are in `lengths`, from a file or a folder of them.
 
-    A table of events may also name the `other_clips`, whose rows are skipped.
+    The labels may also cover the `other_clips`, whose events are skipped.
     """
     if path.is_dir():
         if script := _script_in(path):
-            return read_labels(script, lengths)
+            return read_labels(script, lengths, other_clips)
         files = _per_clip_labels(path)
         if not files:
             raise InputError(
@@ -46,9 +46,9 @@ def read_labels(path: Path, lengths: Mapping[str, int], other_clips: Collection[
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return _read_per_clip(path, [path], lengths)
     is_script = path.suffix.lower() == ".m"
-    events = _script_events(path, lengths) if is_script else _table_events(path, lengths, other_clips)
+    events = (_script_events if is_script else _table_events)(path, {*lengths, *other_clips})
     labels = {name: np.zeros(length, bool) for name, length in lengths.items()}
-    for name, first, last, line in events:
+    for name, first, last, line in (event for event in events if event[0] in lengths):
         if not 1 <= first <= last <= lengths[name]:
             raise InputError(
                 f"{path}, line {line}: frames {first} to {last} do not fit clip {name}, "
@@ -115,14 +115,13 @@ def _script_in(folder: Path) -> Path | None:
     return scripts[0] if scripts else None
 
 
-def _table_events(path: Path, lengths: Mapping[str, int], other_clips: Collection[str]) -> list[_Event]:
+def _table_events(path: Path, names: Collection[str]) -> list[_Event]:
     table = read_table(path, {"clip": str, "first": int, "last": int})
-    find_clip = clip_finder({*lengths, *other_clips})
-    events = [
+    find_clip = clip_finder(names)
+    return [
         (find_clip(clip, f"{path}, line {line}"), first, last, line)
         for clip, first, last, line in table.select("clip", "first", "last", LINE).iter_rows()
     ]
-    return [event for event in events if event[0] in lengths]
 
 
 def clip_finder(names: Collection[str]) -> Callable[[str, object], str]:
@@ -148,14 +147,14 @@ def _plain_name(name: str) -> str:
     return plain.lstrip("0") if plain.isdigit() else plain
 
 
-def _script_events(path: Path, lengths: Mapping[str, int]) -> list[_Event]:
+def _script_events(path: Path, names: Collection[str]) -> list[_Event]:
     """One `gt_frame = [first:last, ...]` for each clip, in the clips' natural order. Nothing is run."""
     text = re.sub(r"%.*", "", path.read_text(encoding="utf-8-sig", errors="replace"))
     entries = list(re.finditer(r"(?:\{\s*(\d{1,9})\s*\}\s*\.\s*)?gt_frame\s*=\s*(\[[^\]=]*\]|[^;\n]*)", text))
-    if len(entries) != len(lengths):
-        raise InputError(f"{path}: it labels {len(entries)} clips, but there are {len(lengths)} test clips")
+    if len(entries) != len(names):
+        raise InputError(f"{path}: it labels {len(entries)} clips, but there are {len(names)} test clips")
     events, line, counted = [], 1, 0
-    for place, (name, entry) in enumerate(zip(sorted(lengths, key=natural_key), entries, strict=True), 1):
+    for place, (name, entry) in enumerate(zip(sorted(names, key=natural_key), entries, strict=True), 1):
         line, counted = line + text.count("\n", counted, entry.start()), entry.start()
         if entry[1] and int(entry[1]) != place:
             raise InputError(

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -35,17 +36,10 @@ def describe_clips(
     descriptor: Descriptor, clips: Sequence[Clip], *, progress: bool = False, title: str | None = None
 ) -> list[Array]:
     """An array for each clip, from the cache. What a GPU has just computed stays on it instead."""
-    return list(each_description(descriptor, clips, progress=progress, title=title))
-
-
-def each_description(
-    descriptor: Descriptor, clips: Sequence[Clip], *, progress: bool = False, title: str | None = None
-) -> Iterator[Array]:
-    """The same, with one clip's array loaded at a time."""
     entries = fill_cache(descriptor, clips, progress=progress, title=title)
     for clip, entry in zip(clips, entries, strict=True):
         report_warnings(clip, entry.warnings)
-        yield entry.rows()
+    return [entry.rows() for entry in entries]
 
 
 class Entry(NamedTuple):
@@ -93,6 +87,22 @@ def fill_cache(
         elif missing:
             describe(list(missing))
     return [entries[path] for path in paths]
+
+
+def fill_cache_where_readable(
+    descriptor: Descriptor, clips: Sequence[Clip], *, progress: bool = False
+) -> tuple[dict[Clip, Entry], dict[Clip, InputError]]:
+    """The entries of the clips that can be described, and the error of each of the others."""
+    with suppress(InputError):
+        return dict(zip(clips, fill_cache(descriptor, clips, progress=progress), strict=True)), {}
+    # The clips that were finished before the error are in the cache by now.
+    entries, failures = {}, {}
+    for clip in clips:
+        try:
+            [entries[clip]] = fill_cache(descriptor, [clip], progress=progress, title=clip.name)
+        except InputError as error:
+            failures[clip] = error
+    return entries, failures
 
 
 def _describe_one(descriptor: Descriptor, job: tuple[Path, Clip], _: Runtime, advance: Advance) -> Entry:

@@ -69,6 +69,9 @@ def analyse(
         "similarity": similarity_table(_distances(plans, ledger), rows, resamples),
         "differences": differences(rows, resamples),
     }
+    if run["skipped"]:  # Each table may be read on its own, so each must show that it is incomplete.
+        count = pl.lit(len(run["skipped"]), pl.Int64)
+        tables = {name: table.with_columns(skipped_clips=count) for name, table in tables.items()}
     scores = [ledger.records[cell.key].values if cell.key in ledger.records else None for cell in cells]
     return SweepResults(**{name: _tidy(table) for name, table in tables.items()}, run=run, scores=scores)
 

@@ -193,6 +193,6 @@ def _run(runtime: Runtime, job: Job, vectors: Sequence[DomainVectors]) -> Outcom
 
 
 def _run_detector(runtime: Runtime, job: DetectorJob) -> Outcome:
-    for clip in job.train + job.source + job.test:
+    for clip in job.clips:
         _require_same_files(clip)
     return job.run(runtime)

@@ -36,6 +36,13 @@ def source_colour(place: int) -> str:
     return "#" + bytes(round(255 * channel) for channel in channels).hex()
 
 
+def add_caution(drawing: VectorDrawing, caution: str) -> None:
+    """Add a line below a finished figure."""
+    drawing.origin = 2, drawing.height
+    drawing.text(0, _ROW / 2, caution, colour=_FAILED)
+    drawing.width, drawing.height = max(drawing.width, text_width(caution) + 4), drawing.height + _ROW
+
+
 def _short(name: str, longest: int = _LONGEST_NAME) -> str:
     """Names often differ only at one end, so the middle goes."""
     return name if len(name) <= longest else f"{name[: longest // 2]}…{name[1 - longest // 2 :]}"

@@ -9,7 +9,7 @@ import numpy as np
 from fastcdfg.datasets import overlap
 from fastcdfg.datasets.domains import Domain
 from fastcdfg.descriptors import Descriptor
-from fastcdfg.descriptors.store import fill_cache
+from fastcdfg.descriptors.store import fill_cache_where_readable
 from fastcdfg.errors import InputError
 from fastcdfg.support.cache import cache_folder, content_key, mark_used
 from fastcdfg.support.files import write_text
@@ -21,6 +21,7 @@ _SHRUNK = (96, 128)  # pixels; decoders reach this quickly, and the thumbnail is
 
 class _Signatures(Descriptor):
     name, precision = "overlap check", None
+    uses_workers = True
 
     def identity(self, clip: Clip) -> object:
         return self.name, overlap.REVISION
@@ -32,8 +33,11 @@ class _Signatures(Descriptor):
                 yield index, overlap.signatures(batch)
 
 
-def refuse_shared_footage(domains: Sequence[Domain], *, progress: bool = False) -> None:
-    """The paper's third condition. Clips that have passed once together are not read again."""
+def refuse_shared_footage(domains: Sequence[Domain], *, progress: bool = False) -> dict[Clip, InputError]:
+    """Check that no training clip repeats a test clip. Clips that have passed together are not read again.
+
+    The check decodes every clip, so it also returns the error of each one that cannot be read to its end.
+    """
     train = [clip for domain in domains for clip in domain.train]
     test = [clip for domain in domains for clip in domain.test]
     key = content_key(
@@ -42,8 +46,9 @@ def refuse_shared_footage(domains: Sequence[Domain], *, progress: bool = False) 
     passed = cache_folder() / "digests" / key
     if passed.exists():
         mark_used(passed)
-        return
-    rows = _signatures_of(train + test, progress)
+        return {}
+    entries, unreadable = fill_cache_where_readable(_Signatures(), train + test, progress=progress)
+    rows = {clip: entry.rows() for clip, entry in entries.items()}
     for trained, tested in product(filter(rows.__contains__, train), filter(rows.__contains__, test)):
         ratio = tested.fps / trained.fps if tested.fps and trained.fps else 1
         if shared := overlap.find_shared_footage(rows[trained], rows[tested], ratio):
@@ -51,16 +56,7 @@ def refuse_shared_footage(domains: Sequence[Domain], *, progress: bool = False) 
                 f"{trained}: this training clip shares its frames with the test clip {tested} (its frame "
                 f"{shared.first + 1} is frame {shared.second + 1} there), and no fit may see test frames"
             )
-    if len(rows) == len(train + test):
+    if not unreadable:
         with suppress(OSError):
             write_text(passed, "")
-
-
-def _signatures_of(clips: Sequence[Clip], progress: bool) -> dict[Clip, np.ndarray]:
-    """A clip that cannot be read is left out here, so that it fails its own cells and no others."""
-    try:
-        entries = fill_cache(_Signatures(), clips, progress=progress)
-    except InputError:
-        alone = [_signatures_of([clip], False) for clip in clips] if len(clips) > 1 else []
-        return {clip: rows for each in alone for clip, rows in each.items()}
-    return {clip: entry.rows() for clip, entry in zip(clips, entries, strict=True)}
+    return unreadable

@@ -9,8 +9,9 @@ import numba
 from fastcdfg.descriptors.store import describe_clips
 from fastcdfg.errors import InputError
 from fastcdfg.learn.own_estimators import OwnEstimator
-from fastcdfg.support.progress import progress_bar
+from fastcdfg.support.progress import Advance, ignore_progress, progress_bar
 from fastcdfg.support.runtime import Runtime
+from fastcdfg.support.workers import share_jobs
 from fastcdfg.sweeps.plan import Job, Plan, ScoringJob, count_cells, needed_sizes, possible_jobs
 from fastcdfg.sweeps.whole_methods import DetectorJob
 from fastcdfg.sweeps.work import DomainVectors, Outcome, domain_vectors, run_job
@@ -86,8 +87,9 @@ class LocalRunner:
 
     def run_detectors(self, jobs: Sequence[DetectorJob]) -> Iterator[Outcome]:
         with progress_bar("cells (detector)", len(jobs), show=self._progress) as advance:
-            for job in jobs:
-                yield job.run(self.runtime)
+            frames = [sum(clip.length for clip in job.clips) for job in jobs]
+            for _, outcome in share_jobs(_run_detector, jobs, frames, self.runtime, ignore_progress):
+                yield outcome
                 advance(1)
 
     def _vectors(self, plan: Plan, name: str, sizes: list[int], outcome: Outcome) -> DomainVectors:
@@ -98,3 +100,7 @@ class LocalRunner:
             )
         with outcome.stage("scene"):
             return domain_vectors(plan.descriptor, domain, described, sizes, self.runtime)
+
+
+def _run_detector(job: DetectorJob, runtime: Runtime, _advance: Advance) -> Outcome:
+    return job.run(runtime)

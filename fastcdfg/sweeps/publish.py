@@ -15,9 +15,10 @@ def write_publication_tables(summary: Summary, folder: Path) -> None:
         *(views.matrix_view(summary, measure) for measure in views.MATRIX_MEASURES),
         views.method_view(summary),
     ]:
+        note = f"{summary.sweep.caution} {view.note}".lstrip()
         table = markdown_table(view.header, view.rows, view.first_number)
-        write_text(folder / f"{view.name}.md", f"## {view.title}\n\n{markdown_text(view.note)}\n\n{table}")
+        write_text(folder / f"{view.name}.md", f"## {view.title}\n\n{markdown_text(note)}\n\n{table}")
         write_text(
             folder / f"{view.name}.tex",
-            latex_table(view.header, view.rows, view.first_number, f"{view.title}. {view.note}"),
+            latex_table(view.header, view.rows, view.first_number, f"{view.title}. {note}"),
         )

@@ -25,6 +25,8 @@ def write_report(summary: Summary, labels: Mapping[str, np.ndarray], out: Path) 
         "sources": draw.sources() if summary.pairs else None,
         "roc": draw.roc_curves(labels),
     }
+    for drawing in filter(None, drawings.values() if sweep.caution else ()):
+        figures.add_caution(drawing, sweep.caution)
     pictures = {name: drawing.svg() for name, drawing in drawings.items() if drawing}
     for name, drawing in drawings.items():
         svg, pdf = (out / "figures" / f"{name}.{suffix}" for suffix in ("svg", "pdf"))

@@ -58,7 +58,20 @@ class SweepResults:
     """For each row of `results`, the score of every test frame; None if the cell failed."""
 
     def __repr__(self) -> str:
-        return f"SweepResults({self.results.height} cells, {self.failures.height} failed)"
+        skipped = f", skipped clips: {len(self.skipped)}" if self.skipped else ""
+        return f"SweepResults({self.results.height} cells, {self.failures.height} failed{skipped})"
+
+    @property
+    def skipped(self) -> list[str]:
+        """The paths of the unreadable clips that the sweep went without."""
+        return list(self.run.get("skipped", ()))
+
+    @property
+    def caution(self) -> str:
+        """The sentence that marks every page, table and figure of a sweep that skipped a clip; else empty."""
+        count = len(self.skipped)
+        clips = "1 unreadable clip was" if count == 1 else f"{count:,} unreadable clips were"
+        return f"Incomplete: {clips} skipped." if count else ""
 
     @property
     def failures(self) -> pl.DataFrame:

@@ -5,7 +5,7 @@ import platform
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from fastcdfg.evaluation.bootstrap import RESAMPLES
 from fastcdfg.learn.own_estimators import OwnEstimator
 from fastcdfg.support.cache import content_key
 from fastcdfg.support.files import StrPath, check_output, check_outputs, is_scratch
+from fastcdfg.support.skipping import collecting_skipped
 from fastcdfg.support.versions import versions
 from fastcdfg.sweeps import ledger as kept
 from fastcdfg.sweeps.analysis import TestSets, analyse, bootstrap_seed
@@ -76,6 +77,7 @@ def sweep(
     weights: StrPath | None = None,
     train_frames: TrainFrames | None = None,
     scheduler: Any = None,
+    skip_unreadable: bool = False,
     progress: bool = False,
 ) -> SweepResults:
     """Train on each domain and test on each, for every combination of the settings.
@@ -87,21 +89,25 @@ def sweep(
 
     With `out`, the tables and the report are written there, and finished cells are kept for the next call.
     A cell that fails has its cause in the column `error`; if all fail, that is an InputError.
+    With `skip_unreadable`, a domain goes on without a clip that cannot be read, and the result's `skipped`
+    names that clip.
     """
     arguments = dict(locals())
     grid = make_grid({name: arguments[name] for name in GRID_KEYS}, config)
-    opened = _open(grid, absolute=scheduler is not None)
     folder = None if out is None else Path(out)
     with ExitStack() as stack:
-        if folder:
-            _check_outputs(folder, grid, opened, config)
-            stack.enter_context(_reserved(folder))
-        with grid.runtime.limited():
-            refuse_shared_footage(opened, progress=progress)
+        with collecting_skipped() if skip_unreadable else nullcontext(list[str]()) as skipped:
+            opened = _open(grid, absolute=scheduler is not None)
+            if folder:
+                _check_outputs(folder, grid, opened, config)
+                stack.enter_context(_reserved(folder))
+            with grid.runtime.limited():
+                unreadable = refuse_shared_footage(opened, progress=progress)
+            opened = [domain.skipping(unreadable) for domain in opened] if skip_unreadable else opened
         options = grid.runtime, any(map(needs_onnx, grid.descriptors.values())), progress
         if scheduler is None:
-            return _run(grid, opened, LocalRunner(*options), folder)
-        return _run(grid, opened, stack.enter_context(cluster_runner(scheduler, *options)), folder)
+            return _run(grid, opened, LocalRunner(*options), folder, skipped)
+        return _run(grid, opened, stack.enter_context(cluster_runner(scheduler, *options)), folder, skipped)
 
 
 class SweepSize(NamedTuple):
@@ -163,7 +169,11 @@ def _reserved(out: Path) -> Iterator[None]:
 
 
 def _run(
-    grid: Grid, domains: list[Domain], runner: LocalRunner | ClusterRunner, out: Path | None
+    grid: Grid,
+    domains: list[Domain],
+    runner: LocalRunner | ClusterRunner,
+    out: Path | None,
+    skipped: list[str],
 ) -> SweepResults:
     runtime = runner.runtime
     descriptors = {
@@ -192,7 +202,8 @@ def _run(
         raise InputError(next(iter(causes)))
     for cause, count in causes.items():
         log.error("error: %d of %d cells failed: %s", count, len(keys), cause)
-    run = _describe_run(grid, plans, domains, runtime.device) | {"reused_cells": reused, "cells": keys}
+    run = _describe_run(grid, plans, domains, runtime.device)
+    run |= {"skipped": skipped, "reused_cells": reused, "cells": keys}
     start, test_sets = time.perf_counter(), TestSets(domains)
     results = analyse(cells, plans, ledger, test_sets, run)
     run["seconds"] = dict(ledger.seconds) | {"measures": time.perf_counter() - start}

@@ -29,6 +29,10 @@ class DetectorJob:
     source: list[Clip]
     test: list[Clip]
 
+    @property
+    def clips(self) -> list[Clip]:
+        return self.train + self.source + self.test
+
     def run(self, runtime: Runtime) -> Outcome:
         from fastcdfg.detector.detector import Detector
 

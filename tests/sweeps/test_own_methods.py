@@ -32,6 +32,7 @@ from fastcdfg.learn.pipeline import fit_vectors
 from fastcdfg.learn.settings import Settings
 from fastcdfg.support.cache import cache_entries
 from fastcdfg.sweeps import whole_methods
+from fastcdfg.sweeps.whole_methods import DetectorJob
 from fastcdfg.video.clip import ClipPart
 from tests.samples import noise_frames, write_images
 
@@ -298,3 +299,10 @@ def test_a_calm_scene_is_a_source_for_motion_and_fails_throughout_for_other_feat
         detector.save(tmp_path / "model")
         measures = evaluate(score_clips(Detector.load(tmp_path / "model"), pair[1]), pair[1])
         assert measures["false_alarm_rate"] < 5 and measures["detection_rate"] > 25, (transfer, measures)
+
+
+def test_detector_cells_are_the_same_from_a_worker(pair, sharing_every_job):
+    alone = sweep(pair, scorer="detector", threads=1)
+    shared = sweep(pair, scorer="detector")
+    assert any(isinstance(job, DetectorJob) for job in sharing_every_job)
+    assert all(map(np.array_equal, alone.scores, shared.scores))

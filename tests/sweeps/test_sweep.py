@@ -26,6 +26,7 @@ from fastcdfg.support.markup import latex_text, markdown_text
 from fastcdfg.sweeps import ledger, work
 from fastcdfg.sweeps.results import TABLES
 from tests import naive
+from tests.samples import write_images
 
 AWKWARD = "=1+<b>\"Sé\" & 'x' [red]_$%"
 
@@ -212,9 +213,8 @@ def test_a_killed_sweep_resumes_to_the_same_results(scenes, network, tmp_path, c
 
 
 def test_failed_cells_are_reported_and_the_rest_go_on(scenes, network, tmp_path, command):
-    broken = shutil.copytree(scenes[1], tmp_path / "broken")
-    (broken / "train/clip09").mkdir()
-    (broken / "train/clip09/1.png").write_text("not an image")
+    broken = shutil.copytree(scenes[1], tmp_path / "broken", ignore=shutil.ignore_patterns("train"))
+    write_images(broken / "train/clip09", [np.zeros((60, 80), np.uint8), np.zeros((60, 20), np.uint8)])
     arguments = [
         "--descriptor",
         network,
