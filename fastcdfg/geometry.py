@@ -14,6 +14,7 @@ import shapely
 from fastcdfg.errors import InputError
 from fastcdfg.support.checks import MAX_MAGNITUDE
 from fastcdfg.support.files import StrPath
+from fastcdfg.support.redaction import refuse_address
 
 MAX_JSON_BYTES = 256 << 20
 MAX_CORNERS = 100_000
@@ -36,6 +37,7 @@ class ZonePart(NamedTuple):
 
 
 def read_json(path: StrPath) -> Any:
+    refuse_address(path)
     if Path(path).stat().st_size > MAX_JSON_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
     try:

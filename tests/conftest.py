@@ -118,3 +118,14 @@ def sharing_every_job(monkeypatch):
     monkeypatch.setattr(workers, "_fed_worker", busy_worker)
     monkeypatch.setattr(workers._Worker, "run", counted_run)
     return finished
+
+
+@pytest.fixture
+def stop():
+    """Ends a watch or a camera that would otherwise wait for ever."""
+    event = threading.Event()
+    timer = threading.Timer(60, event.set)
+    timer.start()
+    yield event
+    timer.cancel()
+    event.set()

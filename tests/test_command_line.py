@@ -3,6 +3,7 @@ import sys
 
 import polars as pl
 import pytest
+from PIL import Image
 
 import fastcdfg
 
@@ -57,3 +58,22 @@ def test_bad_input_gets_one_line(command, scenes, tmp_path, arguments, cause):
         *(part.format(scenes[0]) for part in arguments), cwd=tmp_path, status=1
     ).stderr.splitlines()
     assert line.startswith("error: ") and cause in line
+
+
+def test_a_librarys_warning_begins_like_the_products_own(command, tmp_path):
+    (tmp_path / "clip").mkdir()
+    for number in range(3):
+        Image.new("L", (32, 32)).save(file := tmp_path / f"clip/{number}.tif", compression="tiff_lzw")
+    file.write_bytes(file.read_bytes()[:-60])
+    line = (
+        "features",
+        tmp_path / "clip",
+        "--descriptor",
+        "motion",
+        "--device",
+        "cpu",
+        "--out",
+        tmp_path / "f.npy",
+    )
+    said = [line for line in command(*line).stderr.splitlines() if "━" not in line]
+    assert any("EXIF" in line for line in said) and all(line.startswith("warning: ") for line in said)

@@ -16,6 +16,7 @@ from fastcdfg import __version__
 from fastcdfg.cli import deploy, detect, evaluate, features, sweeps, tracks
 from fastcdfg.cli.secrets import hiding_secrets
 from fastcdfg.errors import InputError
+from fastcdfg.support.library_warnings import label_library_warnings
 
 app = typer.Typer(
     help="Find anomalies in surveillance video, and measure how well one camera's model serves another.",
@@ -55,6 +56,7 @@ def main() -> None:
     # Spares a last search of the libraries' objects for cycles, which is a tenth of a small job.
     atexit.register(gc.freeze)
     sys.stderr = hiding_secrets(sys.stderr, [*sys.argv[1:], os.environ.get("FASTCDFG_STREAM", "")])
+    label_library_warnings()
     for name in "fastcdfg", "fastcdfg_kernels":
         log = logging.getLogger(name)
         log.setLevel(logging.INFO)

@@ -24,6 +24,7 @@ from fastcdfg.support.layouts import (
     only_layouts,
 )
 from fastcdfg.support.listing import ARRAY_SUFFIXES, image_files
+from fastcdfg.support.redaction import refuse_address
 from fastcdfg.video.clip import Clip
 
 log = logging.getLogger("fastcdfg")
@@ -57,6 +58,7 @@ def read_ground_truth(
     train_frames: int | None = None,
 ) -> GroundTruth:
     """`path` is a domain or labels, and `lengths` has each clip's number of rows in the scores `source`."""
+    refuse_address(path)
     layouts = only_layouts(path)
     if len({layout.folder for layout in layouts}) > 1:
         raise InputError(f"{path}: it holds several domains; name one, such as {layouts[0].folder}")

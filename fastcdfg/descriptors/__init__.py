@@ -12,6 +12,7 @@ from fastcdfg.descriptors.base import Descriptor
 from fastcdfg.descriptors.weights import VGG_LAYERS
 from fastcdfg.errors import InputError
 from fastcdfg.support.files import StrPath
+from fastcdfg.support.redaction import refuse_address
 from fastcdfg.support.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ def default_name(choice: DescriptorChoice) -> str:
 def check_name(choice: DescriptorChoice) -> None:
     is_folder = is_path(choice) and Path(_text(choice)).is_dir()
     if not (callable(choice) or is_motion(choice) or needs_onnx(choice) or is_folder):
+        refuse_address(_text(choice))
         raise InputError(
             "descriptor must be motion, vgg19, vgg16, timm:NAME, an .onnx file or a folder of features, "
             f"not {_text(choice) or choice!r}"

@@ -13,6 +13,7 @@ from typing import Any
 
 from fastcdfg.errors import InputError
 from fastcdfg.support.protection import refuse_domain_file
+from fastcdfg.support.redaction import refuse_address
 
 StrPath = str | os.PathLike[str]
 
@@ -65,6 +66,8 @@ def _prepare_folder(path: Path) -> None:
         raise InputError(f"{path}: outputs are written whole, so name a file, and not a device or a stream")
     if path.parent.is_file():
         raise NotADirectoryError(errno.ENOTDIR, "is a file, but a folder is needed", str(path.parent))
+    if not path.parent.is_dir():
+        refuse_address(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(folder := _target(path).parent, os.W_OK):
         raise PermissionError(errno.EACCES, "the folder cannot be written to", str(folder))

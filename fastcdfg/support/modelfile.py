@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 
 from fastcdfg.errors import InputError, NewerFormatError
 from fastcdfg.support.files import StrPath, atomic_path
+from fastcdfg.support.redaction import refuse_address
 
 MAX_MODEL_BYTES = 4 << 30
 
@@ -78,6 +79,7 @@ def save_model(
 
 def load_model(path: StrPath, kind: str, newest_version: int) -> ModelFile:
     """Read a model of this `kind`, in any version from 1 to `newest_version`."""
+    refuse_address(path)
     with Path(path).open("rb") as file:
         if file.seek(0, 2) > MAX_MODEL_BYTES:
             raise InputError(f"{path}: larger than the limit of {MAX_MODEL_BYTES >> 30} GiB for a model")

@@ -1,6 +1,9 @@
 """Naming a camera's address, or what was meant as one, without its secrets."""
 
+import os
 import re
+
+from fastcdfg.errors import InputError
 
 _MISTYPED = re.compile(
     r"""\b(?:rt[sm]ps?|https?)(?:[:;.]+\s*[/\\]|//|:)  # a scheme with the wrong punctuation
@@ -15,6 +18,12 @@ _MISTYPED = re.compile(
 def may_be_address(text: str) -> bool:
     """Whether this is an address, or was meant as one, and so must not be shown whole."""
     return "://" in text or _MISTYPED.search(text) is not None
+
+
+def refuse_address(path: str | os.PathLike[str]) -> None:
+    """Call this where a file is due, since the system's own error would repeat a misplaced address whole."""
+    if may_be_address(text := os.fspath(path)) and not os.path.exists(text):  # noqa: PTH110 (it never raises)
+        raise InputError(f"{without_secrets(text)}: no such file or folder, and an address cannot stand here")
 
 
 def without_secrets(text: str) -> str:

@@ -20,6 +20,7 @@ from dataclasses import replace
 from logging.handlers import BufferingHandler
 from typing import Any, TypeVar
 
+from fastcdfg.support.library_warnings import label_library_warnings
 from fastcdfg.support.profiling import is_profiling
 from fastcdfg.support.progress import Advance, ignore_progress
 from fastcdfg.support.runtime import Runtime
@@ -167,6 +168,7 @@ def _serve() -> None:
     os.dup2(2, 1)  # What a library prints must not be taken for a reply.
     log.addHandler(handler := BufferingHandler(sys.maxsize))
     log.setLevel(logging.INFO)
+    label_library_warnings()
     uncounted, counted_at = 0, 0.0
 
     def send(message: object) -> None:

@@ -18,6 +18,7 @@ from fastcdfg.learn.own_estimators import OwnEstimator
 from fastcdfg.learn.settings import BUILT_IN_TRANSFERS, PAPER_TRANSFERS, VECTOR_SCORERS, Settings
 from fastcdfg.support.checks import as_list, choice
 from fastcdfg.support.files import StrPath
+from fastcdfg.support.redaction import refuse_address
 from fastcdfg.support.runtime import Runtime
 from fastcdfg.sweeps.whole_methods import DETECTOR
 
@@ -187,6 +188,7 @@ def _listed(name: str, value: Any) -> list[Any]:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
+    refuse_address(path)
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

@@ -11,6 +11,7 @@ import polars as pl
 from fastcdfg.errors import InputError
 from fastcdfg.evaluation.result_rows import OUTCOME_COLUMNS
 from fastcdfg.support.files import StrPath, write_text
+from fastcdfg.support.redaction import refuse_address
 from fastcdfg.support.tables import LINE, read_table, write_csv
 from fastcdfg.sweeps.ledger import Ledger
 from fastcdfg.sweeps.similarity import SOURCE_RANKING_COLUMNS
@@ -94,6 +95,7 @@ def _type_name(dtype: pl.DataType) -> str:
 
 def load_results(folder: StrPath) -> SweepResults:
     """Open the folder that a sweep wrote."""
+    refuse_address(folder)
     folder = Path(folder)
     try:
         run = json.loads((folder / "run.json").read_bytes())

@@ -15,6 +15,7 @@ import polars as pl
 from fastcdfg.errors import InputError
 from fastcdfg.support.ahead import read_ahead
 from fastcdfg.support.files import StrPath
+from fastcdfg.support.redaction import refuse_address
 from fastcdfg.support.tables.cells import CellParser
 from fastcdfg.support.tables.layout import Layout, column_name
 from fastcdfg.support.tables.reading import count_lines, open_stream, open_table
@@ -140,6 +141,7 @@ def read_tracks(
         return units.convert_tracks(data) if units else data
     set_aside: Counter[str] = Counter()
     source = os.fspath(data) if isinstance(data, str | os.PathLike) else "tracks"
+    refuse_address(source)
     if not isinstance(data, str | os.PathLike):
         rows = rows_in_memory(data, source, anchor, set_aside, alarms=alarms)
     elif Path(data).is_dir():

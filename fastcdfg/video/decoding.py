@@ -37,10 +37,14 @@ class Decoder:
         self._waiting: list[int] = []
         self._corrupt: set[int | None] = set()
         self._has_started = self._has_failed = False
-        self._damaged_left = 0
+        self._damaged_left, self._is_first_packet = 0, True
 
     def decode(self, packet: av.Packet | None) -> Iterator[Decoded]:
         """What this packet brings out. None marks the end of the stream."""
+        # The MPEG-4 decoder draws the frames before the first key frame over grey, with no error.
+        if packet is not None and self._is_first_packet and not packet.is_keyframe:
+            self._damaged_left = MAX_DAMAGED_FRAMES
+        self._is_first_packet = False
         if packet is not None and not packet.is_discard:
             if packet.pts is not None:
                 heapq.heappush(self._waiting, packet.pts)

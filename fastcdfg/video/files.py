@@ -18,6 +18,8 @@ from fastcdfg.video.timing import frame_times, is_pause, typical_rate
 
 PacketCallback = Callable[[av.Packet, int, float | None], None]
 
+_BLOCK_FRAMING_BYTES = 64  # Matroska puts fewer around a frame; any more after the last belong to another
+
 
 class VideoClip(Clip):
     """Its packets are read once when it is opened, for their number and their times."""
@@ -31,7 +33,7 @@ class VideoClip(Clip):
         self.files = [path]
         with self._open() as stream:
             check_frame_size(self, stream.cctx.width, stream.cctx.height)
-            shown, decoded, end = _timestamps(stream)
+            shown, decoded, end, end_byte = _timestamps(stream)
             # AVI stores only the order of decoding, and FFmpeg guesses the rest.
             is_shown_known = stream.container.format.name != "avi" and not np.isnan(shown).any()
             self._places = _display_places(shown, decoded) if is_shown_known else np.arange(len(shown))
@@ -41,7 +43,7 @@ class VideoClip(Clip):
             stated = stated_rate(stream)
             self._times = frame_times(stamps, stated) if has_timestamps(stream) else None
             self.fps = stated or fps if self._times is None else typical_rate(np.diff(self._times), stated)
-            self._missing_end = _missing_end(stream, len(shown), end, self.fps)
+            self._missing_end = _missing_end(stream, len(shown), end, end_byte, self.fps)
 
     @contextmanager
     def _open(self) -> Iterator[av.VideoStream]:
@@ -126,7 +128,8 @@ def _condition(decoded: Decoded) -> tuple[bool, bool]:
 def _damage_warning(first: int, last: int, *, is_lost: bool) -> str:
     frames = f"frame {first}" if first == last else f"frames {first} to {last}"
     if not is_lost:
-        return f"{frames} could be decoded only in part"
+        cause = ", as the recording starts between key frames or is damaged there" if first == 1 else ""
+        return f"{frames} could be decoded only in part{cause}"
     if first > 1:
         return f"{frames} cannot be decoded, so frame {first - 1} is repeated"
     frames = "the first frame" if last == 1 else f"the first {last} frames"
@@ -145,18 +148,20 @@ def _packets(container: av.container.Container, *streams: av.VideoStream) -> Ite
         return
 
 
-def _timestamps(stream: av.VideoStream) -> tuple[np.ndarray, np.ndarray, float]:
-    """When each frame is shown and decoded, or NaN, and when the last stream ends. All are in seconds."""
-    stamps, ends, index = array("d"), dict[int, int](), stream.index
+def _timestamps(stream: av.VideoStream) -> tuple[np.ndarray, np.ndarray, float, int]:
+    """When each frame is shown and decoded, in seconds or NaN, and the second and byte where packets end."""
+    stamps, ends, index, end_byte = array("d"), dict[int, int](), stream.index, 0
     for packet in _packets(stream.container):
         pts, dts, owner = packet.pts, packet.dts, packet.stream_index
+        end_byte = (packet.pos or 0) + packet.size
         if pts is not None:
             ends[owner] = max(ends.get(owner, pts), pts + (packet.duration or 0))
         if owner == index and not packet.is_discard:
             stamps.extend((np.nan if pts is None else pts, np.nan if dts is None else dts))
     shown, decoded = np.array(stamps).reshape(-1, 2).T * float(stream.time_base or 0)
     streams = stream.container.streams
-    return shown, decoded, max((end * float(streams[i].time_base or 0) for i, end in ends.items()), default=0)
+    end = max((end * float(streams[i].time_base or 0) for i, end in ends.items()), default=0)
+    return shown, decoded, end, end_byte
 
 
 def _display_places(shown: np.ndarray, decoded: np.ndarray) -> np.ndarray:
@@ -165,11 +170,17 @@ def _display_places(shown: np.ndarray, decoded: np.ndarray) -> np.ndarray:
     return np.argsort(np.lexsort((shown, runs)))
 
 
-def _missing_end(stream: av.VideoStream, count: int, end: float, fps: float | None) -> str | None:
-    """A warning if the file's header declares more than the file holds."""
+def _missing_end(
+    stream: av.VideoStream, count: int, end: float, end_byte: int, fps: float | None
+) -> str | None:
+    """A warning if the file's header declares more than the file holds, or the file ends within a frame."""
     container, unit = stream.container, float(stream.time_base or 0)
     assert isinstance(container, av.container.InputContainer)
     kind = container.format.name
+    if kind.startswith("matroska") and not container.duration:
+        # A recorder writes the duration and the index last, so one that was killed leaves neither.
+        is_short = container.size - end_byte > _BLOCK_FRAMING_BYTES
+        return f"the file is cut off after {count} frames, within the next one" if is_short else None
     if kind.startswith(("matroska", "flv")):
         declared = (container.duration or 0) / av.time_base
     elif kind == "avi":  # Its count includes the empty slots of frames that were never taken.

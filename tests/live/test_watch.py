@@ -69,17 +69,6 @@ def camera(start, port):
     return serve
 
 
-@pytest.fixture
-def stop():
-    """Ends a watch that would otherwise wait for ever."""
-    event = threading.Event()
-    timer = threading.Timer(PATIENCE, event.set)
-    timer.start()
-    yield event
-    timer.cancel()
-    event.set()
-
-
 def address(port, path, scheme="http", password=PASSWORD):
     return f"{scheme}://{USER}:{password}@127.0.0.1:{port}/{path}"
 

@@ -8,11 +8,14 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+import fastcdfg
 from fastcdfg import InputError
 from fastcdfg.datasets.domains import open_domains, training_clips
+from fastcdfg.support.files import check_output
 from fastcdfg.support.redaction import without_secrets
 from fastcdfg.video import find_clips
 from fastcdfg.video.address import check_address
+from tests.samples import noise_frames
 
 SPELLINGS = [
     "rtsp://u:{}@cam:554/live",
@@ -94,6 +97,27 @@ def test_an_unclear_address_is_refused(address, cause):
     with pytest.raises(InputError, match=cause) as caught:
         check_address(address)
     assert "XY" not in str(caught.value)
+
+
+@pytest.mark.parametrize("address", ["rtsp://u:XYZ@cam/live", "rtsp:/u:XYZ@cam/live", "u:XYZ@cam/live"])
+def test_an_address_in_the_place_of_a_file_is_not_repeated(address, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("scores.csv").write_text("clip,frame,score\na,1,0")
+    for call in (
+        lambda path: fastcdfg.Detector(path).fit(noise_frames(9)),
+        fastcdfg.Detector.load,
+        fastcdfg.NaryTreeClassifier.load,
+        fastcdfg.NaryTreeClassifier().fit,
+        fastcdfg.watch_site,
+        fastcdfg.load_results,
+        lambda path: fastcdfg.sweep(config=path),
+        lambda path: fastcdfg.evaluate(path, "."),
+        lambda path: fastcdfg.evaluate("scores.csv", path),
+        check_output,
+    ):
+        with pytest.raises(InputError) as caught:
+            call(address)
+        assert "XYZ" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_commands_do_not_echo_a_password(command, tmp_path):

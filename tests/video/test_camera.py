@@ -50,17 +50,12 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def stop(monkeypatch):
-    """Ends a camera that would otherwise wait for ever. On a busy machine, no frame is late."""
+def stop(stop, monkeypatch):
+    """The shared fixture, with limits under which no frame is late on a busy machine."""
     for name in ("LATE_SECONDS", "LOST_SECONDS"):
         monkeypatch.setattr(reader, name, PATIENCE)
     monkeypatch.setattr(camera_module, "FIRST_RETRY_SECONDS", 0.01)
-    event = threading.Event()
-    timer = threading.Timer(PATIENCE, event.set)
-    timer.start()
-    yield event
-    timer.cancel()
-    event.set()
+    return stop
 
 
 @pytest.fixture

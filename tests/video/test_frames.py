@@ -290,6 +290,27 @@ def test_a_recording_that_starts_between_key_frames_keeps_its_numbering(tmp_path
     assert len(clip.warnings) == 1 and "the first 6 frames cannot be decoded" in clip.warnings[0]
 
 
+def test_mpeg4_frames_before_the_first_key_frame_are_damaged(tmp_path):
+    path = write_steps(tmp_path / "a.ts", "mpeg4", g="10", sc_threshold="1000000000")
+    with av.open(path) as container:
+        starts = [packet.pos for packet in container.demux()]
+    content = path.read_bytes()
+    path.write_bytes(content[: starts[0]] + content[starts[4] :])
+    [clip] = find_clips(path)
+    assert [frame.is_damaged for frame in clip.frames()] == [True] * 6 + [False] * 20
+    assert "starts between key frames" in clip.warnings[0]
+
+
+def test_a_killed_recorders_mkv_says_that_it_is_cut_off_though_it_declares_no_length(tmp_path):
+    with av.open(path := tmp_path / "a.mkv", "w", options={"live": "1"}) as container:
+        stream = container.add_stream("ffv1", 10, width=32, height=24, pix_fmt="gray")
+        for image in noise_frames(10, shape=(24, 32)):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "gray")))
+    assert not read(path)[1]
+    path.write_bytes(path.read_bytes()[:-100])
+    assert read(path)[1] == ["the file is cut off after 9 frames, within the next one"]
+
+
 @pytest.mark.parametrize("spoil", [None, 4, 28, 29])
 def test_decoder_threads_change_no_frame(tmp_path, monkeypatch, spoil):
     path = write_steps(tmp_path / "a.mp4", "libx264", spoil=spoil, g="10", sc_threshold="0", bf="0")

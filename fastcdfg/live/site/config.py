@@ -29,6 +29,7 @@ from fastcdfg.detector.cues.base import STILL_SECONDS
 from fastcdfg.errors import InputError
 from fastcdfg.live.site.messages import MessageType
 from fastcdfg.support.files import StrPath
+from fastcdfg.support.redaction import refuse_address
 from fastcdfg.video.address import is_live
 
 MAX_CONFIG_BYTES = 1 << 20
@@ -285,6 +286,7 @@ def read_config(config: StrPath | Mapping[str, Any]) -> SiteConfig:
     """From a file, whose paths are relative to it, or from the same tables as a mapping."""
     name, folder = "config", Path()
     if not isinstance(config, Mapping):
+        refuse_address(config)
         name, folder = os.fspath(config), Path(config).parent
         with Path(config).open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)

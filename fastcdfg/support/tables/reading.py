@@ -11,6 +11,7 @@ import polars as pl
 
 from fastcdfg.errors import InputError
 from fastcdfg.support.files import StrPath
+from fastcdfg.support.redaction import refuse_address
 from fastcdfg.support.tables.cells import CellParser
 from fastcdfg.support.tables.layout import HEADER_SEARCH_BYTES, HEADER_SEARCH_LINES, Layout, find_layout
 
@@ -27,6 +28,7 @@ def open_table(
 
     `expected` describes the header, for errors.
     """
+    refuse_address(path)
     if Path(path).stat().st_size > MAX_TABLE_BYTES:
         raise InputError(
             f"{path}: larger than the limit of {MAX_TABLE_BYTES >> 30} GiB for a table; split it"

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastcdfg.errors import InputError
 from fastcdfg.support.files import StrPath
+from fastcdfg.support.redaction import refuse_address
 from fastcdfg.tracks.trackset import Tracks
 from fastcdfg.video import Clip
 from fastcdfg.video.clip import has_same_aspect
@@ -35,6 +36,7 @@ def empty_scene(clip: Clip) -> tuple[np.ndarray, tuple[int, int]]:
 
 
 def read_picture(path: StrPath) -> tuple[np.ndarray, tuple[int, int]]:
+    refuse_address(path)
     content = np.frombuffer(Path(path).read_bytes(), np.uint8)
     if not len(content) or (image := cv2.imdecode(content, cv2.IMREAD_COLOR_RGB)) is None:
         raise InputError(f"{path}: not an image that can be read; use PNG or JPEG, or a video")
