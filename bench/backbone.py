@@ -1,4 +1,4 @@
-"""Image files to VGG features, against the forward pass alone of torch and OpenVINO."""
+"""Image files to VGG features, against the forward pass alone of torch and OpenVINO, and their memory."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -11,13 +11,15 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import save_file
 
+from bench.inputs import write_long_video
 from bench.output import share_of_limit
 from bench.random_weights import random_vgg
-from bench.record import Section, best_time, require_agreement, time_command
+from bench.record import Section, best_time, command_megabytes, require_agreement, time_command
 from fastcdfg.datasets.domains import Domain
+from fastcdfg.datasets.synthetic import CAMERAS
 from fastcdfg.descriptors.network import VggDescriptor
 from fastcdfg.descriptors.session import OnnxNetwork
-from fastcdfg.descriptors.weights import SIDE, layer_specs, read_layers
+from fastcdfg.descriptors.weights import SIDE, layer_specs, locate_weights, read_layers
 from fastcdfg.support.runtime import Runtime
 from fastcdfg.video import ArrayClip, find_clips
 
@@ -42,6 +44,30 @@ def run(domain: Domain, scratch: Path, quick: bool) -> list[Section]:
         "timing alone."
     )
     return [Section("The backbone", method, rows)]
+
+
+def memory(scratch: Path, quick: bool) -> list[Section]:
+    if quick:  # The weights would be a download.
+        return []
+    clip = write_long_video(scratch / "vgg-memory.mp4", CAMERAS[0], 120)
+    locate_weights("vgg16", None)
+    most = Runtime().thread_count
+    rows: list[dict[str, Any]] = []
+    for number, (kernels, threads) in enumerate(
+        [("not compiled", most), ("compiled", most), ("compiled", 1)]
+    ):
+        megabytes = command_megabytes(
+            *("features", clip, "--descriptor", "vgg16", "--device", "cpu", "--threads", threads),
+            *("--out", scratch / "vgg-memory.npy"),
+            FASTCDFG_CACHE=scratch / f"vgg-memory-{number}",
+            NUMBA_CACHE_DIR=scratch / "vgg-memory-kernels",
+        )
+        rows.append({"kernels": kernels, "threads": threads, "peak MB": megabytes})
+    method = (
+        "The largest resident memory of `fastcdfg features --descriptor vgg16` and its workers on 120 frames "
+        "of H.264, sampled every 10 ms. The packed weights take 357 MB of it."
+    )
+    return [Section("The peak memory of VGG-16", method, rows)]
 
 
 def multiply_adds(name: str) -> int:

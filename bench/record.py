@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -53,6 +54,22 @@ def peak_memory(work: Callable[[], Result]) -> tuple[float, float, Result]:
         finished.set()
         sampler.join()
     return seconds, (max(*samples, process.memory_info().rss) - samples[0]) / 1e6, result
+
+
+def command_megabytes(*arguments: object, **environment: object) -> int:
+    """The most resident memory of a fastcdfg command and its workers together, sampled every 10 ms."""
+    import psutil
+
+    line, peak = [sys.executable, "-m", "fastcdfg", *map(str, arguments)], 0
+    variables = os.environ | {name: str(value) for name, value in environment.items()}
+    with psutil.Popen(line, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
+            time.sleep(0.01)
+    if process.returncode:
+        raise AssertionError(f"fastcdfg {arguments[0]} failed")
+    return round(peak / 1e6)
 
 
 def time_command(*arguments: object, cache: Path | None = None) -> float:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from fastcdfg.descriptors.int16_compiling import precompile_convolution
 from fastcdfg.descriptors.weights import DEVIATION, MEAN, SIDE, Layer, StoredLayer
 from fastcdfg_kernels.dense import BLOCK_ROWS, PackedWeights, dense_relu, pack_blocks
-from fastcdfg_kernels.precompiling import precompile_convolution
 from fastcdfg_kernels.winograd import convolve, convolve_grey, pack_filters
 from fastcdfg_kernels.workspace import Workspace
 

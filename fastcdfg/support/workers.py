@@ -90,7 +90,7 @@ def share_jobs(
             yield finished.popleft()
 
 
-def running_beside(function: Callable[[], object]) -> AbstractContextManager[None]:
+def running_beside(function: Callable[[], object]) -> AbstractContextManager[threading.Thread | None]:
     """Call a function in a worker, for as long as the block lasts at most."""
 
     def feed(worker: _Worker) -> None:
@@ -98,6 +98,13 @@ def running_beside(function: Callable[[], object]) -> AbstractContextManager[Non
         worker.run(function, ignore_progress)
 
     return _fed_worker(feed)
+
+
+def call_in_worker(function: Callable[[], object]) -> None:
+    """Wait until a worker has called the function, or has failed to."""
+    with running_beside(function) as feeder:
+        if feeder:
+            feeder.join()
 
 
 def _call(function: Callable[[], object], _runtime: Runtime, _advance: Advance) -> None:
@@ -140,7 +147,7 @@ class _Worker:
 
 
 @contextmanager
-def _fed_worker(feed: Callable[[_Worker], None]) -> Iterator[None]:
+def _fed_worker(feed: Callable[[_Worker], None]) -> Iterator[threading.Thread | None]:
     """A worker, and a thread that runs `feed` on it. Both end with the block."""
 
     def feed_until_lost() -> None:
@@ -150,12 +157,12 @@ def _fed_worker(feed: Callable[[_Worker], None]) -> Iterator[None]:
     try:
         worker = _Worker()
     except OSError:
-        yield
+        yield None
         return
     thread = threading.Thread(target=feed_until_lost, daemon=True)
     try:
         thread.start()
-        yield
+        yield thread
     finally:
         worker.process.terminate()
         thread.join()

@@ -145,11 +145,12 @@ tests.test_grey_layer_takes_its_bias_by_border()
 def test_a_first_run_compiles_in_another_process_and_a_second_starts_none(tmp_path):
     script = """
 from unittest.mock import patch
-from fastcdfg_kernels import dense, precompiling, winograd
-precompiling.precompile_convolution()
-with patch("subprocess.run", side_effect=AssertionError):
-    precompiling.precompile_convolution()
-precompiling._run_each_kernel()
+from fastcdfg.descriptors import int16_compiling
+from fastcdfg_kernels import dense, winograd
+int16_compiling.precompile_convolution()
+with patch("subprocess.Popen", side_effect=AssertionError):
+    int16_compiling.precompile_convolution()
+int16_compiling._run_each_kernel()
 for kernel in (winograd._convolve, winograd._convolve_grey, dense.multiply, dense._pack_panels):
     assert kernel.stats.cache_hits and not kernel.stats.cache_misses, kernel
 """
