@@ -72,7 +72,7 @@ def fit_model(
     gains = _gains(scoring, held_out, independent)
     scores = np.max(np.array(gains)[:, None] * held_out, axis=0)
     calibration = Calibration.of_scores(
-        scores, independent, recipe.false_alarm_rate, scoring[0].least_threshold
+        scores, independent, recipe.false_alarm_rate, scoring[0].least_threshold, scoring[0].saturated_score
     )
 
     stills = [still for index, still in sample.stills.items() if kept[index]]

@@ -1,5 +1,6 @@
 """From vectors to anomaly scores: a transfer, then a scorer. Sweeps and `fit` build their models here."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -42,6 +43,17 @@ class VectorModel:
     def anomaly_scores(self, rows: Array) -> Array:
         """A score for each of the target's rows. Higher is more anomalous."""
         return self.scorer.anomaly_scores(self.projection.apply(rows) if self.projection else rows)
+
+    @property
+    def saturated_score(self) -> float:
+        """The score of every row that is far from all training rows; infinite if scores have no such limit.
+
+        An RBF kernel is 0 for such rows, so TCA projects them all on the origin.
+        """
+        if not isinstance(self.projection, Projection) or self.projection.anchors is None:
+            return math.inf
+        origin = array_namespace(self.projection.weights).zeros_like(self.projection.weights[:1, :])
+        return float(self.scorer.anomaly_scores(origin)[0])
 
 
 def fit_vectors(settings: Settings, source: Array, target: Array | None = None) -> VectorModel:

@@ -75,6 +75,14 @@ def test_a_calm_camera_with_a_busy_source_has_a_threshold_that_holds(normal_clip
     assert detector.score(with_cyclist(walkers=0)).alarm[17:].all()
 
 
+@pytest.mark.parametrize("rate", [1e-2, 1e-3, 1e-5])
+def test_a_calm_source_does_not_put_the_threshold_past_the_highest_score_of_tca(rate):
+    detector = Detector(transfer="tca", device="cpu", false_alarm_rate=rate)
+    detector.fit(film(40, 0), film(60, walkers=0), fps=10)
+    assert detector.score(with_cyclist()).alarm[17:].all()
+    assert not detector.score(film(30, 1, walkers=0)).alarm.any()
+
+
 def test_false_events_an_hour_are_given_once_there_is_enough_footage(detector, normal_clips, monkeypatch):
     assert detector.summary_.false_events_per_hour is None and detector.summary_.seconds == pytest.approx(40)
     monkeypatch.setattr(training, "MIN_EVENT_RATE_SECONDS", 30)

@@ -102,6 +102,11 @@ class ScoringCue(Cue):
         """No threshold is set below this score, which nothing but noise stays under."""
         return -np.inf
 
+    @property
+    def saturated_score(self) -> float:
+        """After `fit`, the score at which the most unusual frames level off."""
+        return np.inf
+
     def least_threshold(self, rate: float, independent: float) -> float:
         """After `fit`, a bound on the threshold at this false-alarm rate, from so many independent frames."""
         return self.noise_floor

@@ -48,6 +48,10 @@ class EmbeddingCue(ScoringCue):
             raise InputError("weights are for vgg19, vgg16 and timm models; an .onnx file holds its own")
         return _open_network(self.recipe.descriptor, self.runtime, self.runtime.precision)
 
+    @property
+    def saturated_score(self) -> float:
+        return self.svm.saturated_score
+
     def describer(self, fps: float | None) -> Describer:
         network = self.network
 

@@ -65,6 +65,10 @@ class MotionCue(ScoringCue):
         """Whether frames are stabilized and cleaned, and scores smoothed. A sweep's cell does neither."""
         return self.recipe.settings is None
 
+    @property
+    def saturated_score(self) -> float:
+        return np.inf if self.svm is None else self.svm.saturated_score
+
     def least_threshold(self, rate: float, independent: float) -> float:
         """For the SVM, its score of a frame whose heat is at the threshold that the peak would have.
 
