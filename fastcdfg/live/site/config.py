@@ -274,6 +274,9 @@ def key_name(*parts: str | int) -> str:
 
 _CAUSES = {
     "missing": "is needed",
+    "float_type": "should be a number, without quotes or a unit",
+    "bool_type": "should be true or false, without quotes",
+    "string_type": "should be text, in quotes",
     "too_short": "should not be empty",
     "model_type": "should be a table",
     "dict_type": "should be a table",
@@ -297,7 +300,9 @@ def read_config(config: StrPath | Mapping[str, Any]) -> SiteConfig:
         except UnicodeDecodeError:
             raise InputError(f"{name}: save it as UTF-8") from None
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{name}: not valid TOML ({error})") from None
+            is_typeset = re.search("[\u00a0\u2018\u2019\u201c\u201d]", content.decode())
+            hint = "; retype its curly quotes and non-breaking spaces" if is_typeset else ""
+            raise InputError(f"{name}: not valid TOML ({error}){hint}") from None
     try:
         return SiteConfig.model_validate(dict(config), context=folder)
     except ValidationError as errors:

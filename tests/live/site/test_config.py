@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from fastcdfg import InputError
 from fastcdfg.live.site.config import camera_key, read_config
+from fastcdfg.live.site.sinks.webhook import webhook_sinks
+from fastcdfg.video.camera import Camera
 
 SECRET = "hunter2"
 CAMERA = f'[cameras.gate]\nstream = "rtsp://admin:{SECRET}@127.0.0.1/live"\n'
@@ -27,7 +29,9 @@ def read(folder, text, encoding="utf-8"):
         (f"data = 3\n{CAMERA}", "data: should be a path"),
         (f"keep_gb = 0\n{SITE}", "keep_gb: should be greater than 0"),
         (f"keep_gb = nan\n{SITE}", "keep_gb: should be"),
-        (f"keep_gb = true\n{SITE}", "keep_gb: should be a valid number"),
+        (f"keep_gb = true\n{SITE}", "keep_gb: should be a number"),
+        (f'{SITE}false_alarm_rate = "1%"', "cameras.gate.false_alarm_rate: should be a number, without"),
+        (SITE.replace(" = ", "\u00a0= "), "retype its curly quotes and non-breaking spaces"),
         (f"keepgb = 1\n{SITE}", "unknown key 'keepgb'; did you mean keep_gb?"),
         (f'{SITE}modle = "a"', "cameras.gate: unknown key 'modle'; did you mean model?"),
         (f'{SITE}model = "none.model"', "cameras.gate.model: there is no such file"),
@@ -54,6 +58,22 @@ def test_a_wrong_config_names_the_key_and_no_secret(tmp_path, text, cause):
     with pytest.raises(InputError) as refusal:
         read(tmp_path, text)
     assert cause in str(refusal.value) and SECRET not in str(refusal.value)
+
+
+def test_no_slip_of_one_character_shows_a_secret(tmp_path):
+    text = (
+        f'{SITE}[[webhooks]]\nurl = "http://a:{SECRET}@127.0.0.1/a/{SECRET}"\nheaders = {{A = "{SECRET}"}}\n'
+        f'[mqtt]\nurl = "mqtt://a:{SECRET}@127.0.0.1"\n[web]\ntoken = "{SECRET * 3}"\n'
+    )
+    for place in range(len(text)):
+        for slip in ("", "/", "@", '"'):
+            try:
+                config = read(tmp_path, text[:place] + slip + text[place + 1 :])
+                shown = [repr(config), Camera(config.cameras.popitem()[1].stream.get_secret_value()).name]
+                shown += [sink.name for sink in webhook_sinks(config.webhooks)]
+            except InputError as error:
+                shown = [str(error)]
+            assert SECRET not in "".join(shown), (text[:place], slip)
 
 
 def test_paths_are_relative_to_the_file_as_notepad_saves_it(tmp_path):

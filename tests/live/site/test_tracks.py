@@ -11,40 +11,15 @@ from bench.site_simulation import ScheduledCamera
 from fastcdfg import Detector
 from fastcdfg.geometry import read_zones
 from fastcdfg.live.site import tracking
-from fastcdfg.live.site.replay import write_h264
 from fastcdfg.live.site.zones import ZoneFile, lie_outside
 from tests.live.site.helpers import having
-
-ZONE = [[200, 0], [240, 0], [240, 50], [200, 50]]
-
-
-def walkers(ground, frames, *paths):
-    """Each path is a first frame, a place and a step a frame."""
-    video = np.repeat(ground[None], frames, axis=0)
-    for first, place, step in paths:
-        for number in range(first, frames):
-            x, y = np.add(place, np.multiply(step, number - first)).astype(int)
-            if x >= 0 and y >= 0:
-                video[number, y : y + 22, x : x + 9] = 250
-    return video
+from tests.live.site.yard import ZONE, write_yard
 
 
 @pytest.fixture(scope="module")
 def yard(tmp_path_factory):
-    folder, random = tmp_path_factory.mktemp("yard"), np.random.default_rng(0)
-    ground = np.kron(random.integers(60, 110, (20, 30), np.uint8), np.ones((8, 8), np.uint8))
-    crowd = [
-        (20 + 9 * n, (0, 75 + 28 * (n % 3) + random.integers(4)), (random.uniform(5.5, 6.5), 0))
-        for n in range(42)
-    ]
-    scenes = {
-        "crowd": walkers(ground, 450, *crowd),
-        "empty": walkers(ground, 10),
-        "trespasser": walkers(ground, 70, (20, (100, 15), (5, 0))),
-        "stray": walkers(ground, 80, (20, (170, 20), (-4, 0))),
-    }
-    videos = {name: write_h264(folder / f"{name}.mp4", frames, 10) for name, frames in scenes.items()}
-    Detector().fit(scenes["crowd"][:100], fps=10).save(folder / "model")
+    videos = write_yard(folder := tmp_path_factory.mktemp("yard"))
+    Detector().fit(videos["normal"]).save(folder / "model")
     (folder / "zones.json").write_text(json.dumps({"polygons": [ZONE]}))
     return (
         videos,
