@@ -16,12 +16,14 @@ from bench import (
     detector,
     detector_constants,
     features,
+    first_runs,
     growth,
     incidents,
     methods,
     objects,
     paper,
     reading,
+    second_core,
     site_capacity,
     site_dismissals,
     site_soak,
@@ -38,6 +40,8 @@ from fastcdfg.datasets.synthetic import CAMERAS, write_domain
 
 PARTS = (
     "commands",
+    "first-runs",
+    "second-core",
     "core",
     "methods",
     "growth",
@@ -100,6 +104,8 @@ def _run(options: argparse.Namespace, scratch: Path) -> None:
     data = Path(os.environ["FASTCDFG_DATA"]) if os.environ.get("FASTCDFG_DATA") else None
     parts: dict[str, Callable[[], list[Section]]] = {
         "commands": lambda: commands.run(scratch, quick),
+        "first-runs": lambda: first_runs.run(scratch, quick),
+        "second-core": lambda: second_core.run(domains[0], scratch, quick),
         "core": lambda: core.run(quick),
         "methods": lambda: methods.run(quick),
         "growth": lambda: growth.run(quick),

@@ -1,4 +1,4 @@
-"""Every command, and the Python call behind it, on a small input and on ten times the usual one."""
+"""Every command, and the Python call behind it, on a small input and on one several times the usual size."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ from fastcdfg import Detector, NaryTreeClassifier, generate_tracks
 from fastcdfg.datasets.synthetic import CAMERAS
 
 # UCSD Ped2's test set has 2,010 frames, and Grand Central has 456,000 rows of tracks.
-SMALL, LARGE = (120, 180), (20_000, 75_000)
+SMALL, LARGE = (120, 180), (8_000, 75_000)
 
 
 def _tree() -> NaryTreeClassifier:
@@ -35,22 +35,36 @@ def _watch_tracks() -> None:
         list(_tree().stream().follow(rows, "t.csv"))
 
 
+def _score(**outputs: Any) -> None:
+    fastcdfg.score_clips(Detector.load("m"), "plaza/test", out="s.csv", **outputs)
+
+
+_SWEEP = "sweep plaza --descriptor motion --out run"
+_sweep = partial(fastcdfg.sweep, "plaza", descriptor="motion", out="run")
+_CLIP = "plaza/test/clip.mp4"
+_SITE = f'data = "run"\n[cameras.plaza]\nstream = "{_CLIP}"\nmodel = "m"\n'
+
 CALLS: dict[str, Callable[[], object]] = {
     "features plaza/test --descriptor motion --out f.npy": lambda: fastcdfg.features(
         "plaza/test", "motion", out="f.npy"
     ),
     "fit plaza/train --out m": lambda: Detector().fit("plaza/train").save("m"),
-    "score m plaza/test --out s.csv": lambda: fastcdfg.score_clips(
-        Detector.load("m"), "plaza/test", out="s.csv"
+    "score m plaza/test --out s.csv": _score,
+    "score m plaza/test --out s.csv --report r.html --video v.mp4": partial(
+        _score, report="r.html", video="v.mp4"
     ),
     "evaluate s.csv plaza/labels.csv": lambda: fastcdfg.evaluate("s.csv", "plaza/labels.csv"),
     "watch m plaza/test": lambda: list(fastcdfg.watch(Detector.load("m"), "plaza/test")),
-    "sweep plaza --descriptor motion --out run": lambda: fastcdfg.sweep(
-        "plaza", descriptor="motion", out="run"
+    "watch --config site.toml": lambda: fastcdfg.watch_site("site.toml"),
+    _SWEEP: _sweep,
+    f"{_SWEEP} --scorer knn --scorer gaussian --transfer coral": partial(
+        _sweep, scorer=["knn", "gaussian"], transfer="coral"
     ),
+    f"{_SWEEP} --scorer detector": partial(_sweep, scorer="detector"),
     "sources plaza plaza/test --descriptor motion": lambda: fastcdfg.rank_sources(
         "plaza", "plaza/test", "motion"
     ),
+    f"tracks extract {_CLIP} --out found.csv": lambda: fastcdfg.extract_tracks(_CLIP, "found.csv"),
     "tracks fit t.csv --zone z.json --out tree.model": _fit_tree,
     "tracks classify tree.model t.csv --out v.csv": lambda: _tree().classify("t.csv"),
     "tracks evaluate t.csv --model tree.model": lambda: _tree().evaluate("t.csv"),
@@ -72,7 +86,7 @@ def run(scratch: Path, quick: bool) -> list[Section]:
         f"Seconds, with kernels compiled; one run. Small is {SMALL[0]} frames of 360 × 240 in each of train "
         f"and test, or {SMALL[1]} tracks; large is {LARGE[0]:,} frames in each, or {LARGE[1]:,} tracks. "
         "Commands include start-up, and Python calls leave out imports. `sweep` finds its test features "
-        "cached by `features`, and `sources` all."
+        "cached by `features`, and later sweeps and `sources` all."
     )
     return [
         Section("Every command", method, list(rows.values())),
@@ -91,6 +105,7 @@ def _time_all(
     events = "".join(f"clip,{start + 41},{start + 60}\n" for start in range(0, frames - 60, 120))
     (folder / "plaza/labels.csv").write_text("clip,first,last\n" + events)
     (folder / "marks.csv").write_text("id,verdict\n1,normal\n")
+    (folder / "site.toml").write_text(_SITE)
     with chdir(folder):
         generate = ["--out", "t.csv", "--zone-out", "z.json", "--count", tracks, "--violators", tracks // 18]
         in_python = best_time(lambda: generate_tracks(count=tracks), 1)[0]
@@ -99,8 +114,8 @@ def _time_all(
             if warm_up:
                 _in_cache(folder / "warm-up", call)
             in_python = best_time(partial(_in_cache, folder / "python", call), 1)[0]
-            name = " ".join(line.split()[: 2 if line.startswith("tracks") else 1])
-            times.append((name, (time_command(*line.split(), cache=folder / "cache"), in_python)))
+            times.append((line, (time_command(*line.split(), cache=folder / "cache"), in_python)))
+            shutil.rmtree("run", ignore_errors=True)
     return times
 
 

@@ -1,5 +1,7 @@
 """What reading and scoring add to bare decoding."""
 
+import shutil
+import subprocess
 import time
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +10,8 @@ from pathlib import Path
 
 import av
 
-from bench.record import Section, best_time
+from bench.inputs import write_video
+from bench.record import Section, best_time, time_command
 from fastcdfg import Detector
 from fastcdfg.datasets.domains import Domain
 from fastcdfg.support.runtime import Runtime
@@ -49,17 +52,46 @@ def run(domain: Domain, scratch: Path, quick: bool) -> list[Section]:
         f"{count} frames of {domain.name}, resized and encoded as H.264 at 1 or 8 Mbit/s. The best of "
         f"{repeats}, with opening the file."
     )
-    return [Section("Decoding", method, rows)]
+    races = [_against_dvr_scan(path, scratch / "decoding.model", count)] if shutil.which("dvr-scan") else []
+    return [Section("Decoding", method, rows), *races]
 
 
 def _write(path: Path, domain: Domain, size: tuple[int, int], bit_rate: int, count: int) -> Path:
     frames = islice(cycle(frame for clip in domain.train for frame in clip.frames()), count)
+    return write_video(path, (frame.pixels.rgb(size[::-1]) for frame in frames), size, bit_rate, fps=25)
+
+
+def _against_dvr_scan(video: Path, model: Path, count: int) -> Section:
+    """DVR-Scan replaces OpenCV with another build, so it is installed apart and found on the PATH."""
+    rows: list[dict[str, str | float | int | None]] = []
+    for copies in 1, 5:
+        long = _repeated(video, video.with_name("repeated.mp4"), copies)
+        scan = partial(
+            subprocess.run, ["dvr-scan", "-i", long, "-so", "-df", "5"], check=True, capture_output=True
+        )
+        ours = partial(time_command, "score", model, long, "--out", video.with_suffix(".csv"))
+        own, peer = map(min, zip(*((ours(), best_time(scan, 1)[0]) for _ in range(3)), strict=True))
+        rows.append({"frames": copies * count, "seconds": own, "DVR-Scan's": peer, "ratio": peer / own})
+    method = "`fastcdfg score` and `dvr-scan -so -df 5` in turn on the larger video; the best of three."
+    return Section("Against DVR-Scan", method, rows)
+
+
+def _repeated(video: Path, path: Path, copies: int) -> Path:
     with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", 25, options={"preset": "veryfast"})
-        (stream.cctx.width, stream.cctx.height), stream.cctx.bit_rate = size, bit_rate
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.pixels.rgb(size[::-1]), "rgb24")))
-        container.mux(stream.encode())
+        offset, stream = 0, None
+        for _ in range(copies):
+            with av.open(video) as original:
+                source = original.streams.video[0]
+                stream = stream or container.add_stream_from_template(source)
+                for packet in original.demux(source):
+                    if packet.pts is not None and packet.dts is not None:
+                        packet.pts, packet.dts, packet.stream = (
+                            packet.pts + offset,
+                            packet.dts + offset,
+                            stream,
+                        )
+                        container.mux(packet)
+                offset += source.duration or 0
     return path
 
 

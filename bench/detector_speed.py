@@ -3,20 +3,20 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
-import av
 import cv2
 import numpy as np
 
+from bench.inputs import FPS, write_video
 from bench.record import Section, best_time, require_agreement, time_command
 from fastcdfg import Detector, score_clips
 from fastcdfg.datasets.domains import Domain
 
-FPS = 10  # UCSD's and the generated scenes'; at another rate, all the traffic would be anomalous
 SMALL, FULL_HD = (360, 240), (1920, 1080)
 
 
@@ -25,25 +25,14 @@ def run(domain: Domain, detector: Detector, scratch: Path, quick: bool) -> list[
     return [_speed(domain, detector, frames, scratch, quick), _fitting(frames, scratch, quick)]
 
 
-def _write_video(path: Path, frames: Iterable[np.ndarray], size: tuple[int, int], bit_rate: int) -> Path:
-    with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", FPS, options={"preset": "veryfast"})
-        (stream.cctx.width, stream.cctx.height), stream.cctx.bit_rate = size, bit_rate
-        for frame in frames:
-            resized: np.ndarray = cv2.resize(frame, size)
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(resized, "gray")))
-        container.mux(stream.encode())
-    return path
-
-
 def _speed(
     domain: Domain, detector: Detector, frames: list[np.ndarray], scratch: Path, quick: bool
 ) -> Section:
     repeats, model, out = 1 if quick else 3, scratch / "speed.model", scratch / "speed.csv"
     frames = frames if quick else list(islice(cycle(frames), max(len(frames), 2000)))
     few = frames[: 8 if quick else 300]
-    small = _write_video(scratch / "small.mp4", frames, SMALL, 400_000)
-    large = _write_video(scratch / "large.mp4", few, FULL_HD, 3_200_000)
+    small = write_video(scratch / "small.mp4", frames, SMALL, 400_000)
+    large = write_video(scratch / "large.mp4", few, FULL_HD, 3_200_000)
     wide = Detector().fit(np.stack([cv2.resize(frame, (640, 360)) for frame in few]), fps=FPS)
     detector.save(model)
     alone, resized = Detector.load(model, threads=1), np.stack([cv2.resize(frame, SMALL) for frame in frames])
@@ -64,7 +53,7 @@ def _speed(
     timed = [(name, count, best_time(work, repeats)[0]) for name, (count, work) in cases.items()]
     shown = partial(score_clips, detector, domain.test[0], video=scratch / "v.mp4", report=scratch / "r.html")
     timed.append(("one test clip, with video and page", domain.test[0].length, best_time(shown, repeats)[0]))
-    short = _write_video(scratch / "short.mp4", frames[:10], SMALL, 400_000)
+    short = write_video(scratch / "short.mp4", frames[:10], SMALL, 400_000)
     for clip, count in [(short, 10)] if quick else [(short, 10), (small, len(frames))]:
         seconds = min(time_command("score", model, clip, "--out", out) for _ in range(repeats))
         timed.append(("the score command, start-up included", count, seconds))
@@ -79,14 +68,15 @@ def _speed(
 
 
 def _peak_megabytes(*arguments: object) -> float:
-    """Of a command in a new process, where no memory is left over from earlier work."""
+    """Of a command and its workers, in a new process where no memory is left over from earlier work."""
     import psutil
 
     line = [sys.executable, "-m", "fastcdfg", *map(str, arguments)]
     peak = 0
     with psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
             time.sleep(0.02)
         if process.returncode:
             raise AssertionError(f"fastcdfg {arguments[0]} failed")
@@ -95,7 +85,7 @@ def _peak_megabytes(*arguments: object) -> float:
 
 def _fitting(frames: list[np.ndarray], scratch: Path, quick: bool) -> Section:
     length = 20 if quick else 3000
-    clip = _write_video(scratch / "long.mp4", islice(cycle(frames), length), SMALL, 400_000)
+    clip = write_video(scratch / "long.mp4", islice(cycle(frames), length), SMALL, 400_000)
     rows: list[dict[str, str | float | int | None]] = []
     for copies in (2,) if quick else (1, 3, 15):
         fit = partial(_peak_megabytes, "fit", *[clip] * copies, "--out", scratch / "long.model")

@@ -1,5 +1,6 @@
 """Generated input for the races, since the data of the paper's largest experiment may not be at hand."""
 
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 SOURCE_ROWS, TARGET_ROWS, TEST_ROWS, WIDTH, COMPONENTS = 6800, 2550, 7200, 4096, 80
+FPS = 10  # UCSD's and the generated scenes'; at another rate, all the traffic would be anomalous
 
 
 def camera_rows(count: int, camera: int = 0, draw: int = 0, width: int = WIDTH) -> np.ndarray:
@@ -20,6 +22,25 @@ def camera_rows(count: int, camera: int = 0, draw: int = 0, width: int = WIDTH) 
     return rows
 
 
+def write_video(
+    path: Path, frames: Iterable[np.ndarray], size: tuple[int, int], bit_rate: int, fps: int = FPS
+) -> Path:
+    """Grey or RGB frames, resized to this width and height, as H.264."""
+    import av
+    import cv2
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", fps, options={"preset": "veryfast"})
+        (stream.cctx.width, stream.cctx.height), stream.cctx.bit_rate = size, bit_rate
+        for frame in frames:
+            resized: np.ndarray = cv2.resize(frame, size)
+            picture = av.VideoFrame.from_ndarray(resized, "gray" if frame.ndim == 2 else "rgb24")
+            container.mux(stream.encode(picture))
+        container.mux(stream.encode())
+    return path
+
+
 def write_long_video(
     path: Path, camera: Any, frames: int, seed: int = 0, *, has_vehicle: bool = False
 ) -> Path:
@@ -27,7 +48,7 @@ def write_long_video(
     import av
     import cv2
 
-    from fastcdfg.datasets.synthetic import FPS, scene_frames
+    from fastcdfg.datasets.synthetic import scene_frames
 
     path.parent.mkdir(parents=True, exist_ok=True)
     scene = scene_frames(camera, 120, range(40, 60 if has_vehicle else 0), seed)

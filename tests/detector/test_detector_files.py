@@ -39,6 +39,20 @@ def test_models_of_version_1_still_open_and_score(name):
     np.testing.assert_allclose(found, expected, atol=0.02 * np.ptp(expected))
 
 
+@pytest.mark.parametrize(("name", "cues"), [("peak", 4), ("svm", 3)])
+def test_models_of_version_2_still_open_whole_and_score(name, cues):
+    folder = STORED.with_name("version2")
+    expected, detector = (
+        json.loads((folder / "scores.json").read_text())[name],
+        Detector.load(folder / f"{name}.model"),
+    )
+    found = detector.score(with_cyclist(24)).score
+    np.testing.assert_allclose(found, expected["scores"], atol=0.02 * np.ptp(expected["scores"]))
+    thresholds = [detector.with_false_alarm_rate(rate).threshold_ for rate in (None, 0.1)]
+    assert thresholds == pytest.approx(expected["thresholds"]) and len(detector.model_.cues) == cues
+    assert detector.model_.view.excluded.any() and detector.model_.fps == 10
+
+
 def test_truncated_foreign_and_newer_files_are_refused(tmp_path):
     path, stored = tmp_path / "model", load_model(STORED / "peak.model", "detector", 1)
     path.write_bytes((STORED / "peak.model").read_bytes()[:-100])
