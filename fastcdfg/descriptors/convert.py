@@ -11,7 +11,7 @@ import onnx
 from fastcdfg.descriptors.session import ImageInput
 from fastcdfg.support.devices import onnx_runtime
 
-CALIBRATION_IMAGES = 16
+CALIBRATION_IMAGES = 16  # they find the range of each layer, and each costs a run in fp32
 
 
 def write_fp16(source: Path, out: Path) -> None:

@@ -96,7 +96,7 @@ class Int16Vgg:
 
 
 def _convolve_stage(maps: np.ndarray, layers: list[_Packed], out: np.ndarray, space: Workspace) -> None:
-    """Each layer writes over the input of the one before it, if that is large enough."""
+    """Each layer writes over the input of the one before it, if that has the same shape."""
     spare = None
     for weights, bias in layers[:-1]:
         shape = (*maps.shape[:3], len(bias))

@@ -130,17 +130,17 @@ class NetworkDescriptor(Descriptor):
         """This thread decodes while others run the network. Batches span clips, to keep those busy."""
         (engine, network_threads, resizing_threads), size = self._load_once(), self.size
 
-        def prepare(owned: tuple[int, Frame]) -> tuple[int, np.ndarray]:
+        def prepare(indexed: tuple[int, Frame]) -> tuple[int, np.ndarray]:
             with stage("resize", 1):
-                pixels = owned[1].pixels
+                pixels = indexed[1].pixels
                 image = pixels.rgb() if self._colour else pixels.grey()
                 # The paper resizes straight to the input's size, with no crop.
-                return owned[0], cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
+                return indexed[0], cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
 
         def run(batch: list[tuple[int, np.ndarray]]) -> tuple[tuple[int, ...], Array]:
-            owners, images = zip(*batch, strict=True)
+            clip_indices, images = zip(*batch, strict=True)
             with stage("descriptor", len(images)):
-                return owners, engine.run(np.stack(images))
+                return clip_indices, engine.run(np.stack(images))
 
         frames = ((index, frame) for index, clip in enumerate(clips) for frame in clip.frames())
         images = (
@@ -151,11 +151,11 @@ class NetworkDescriptor(Descriptor):
         # A short job is shared out as well.
         count = max(1, min(engine.batch_size, -(-sum(clip.length for clip in clips) // engine.workers)))
         batches = iter(lambda: list(islice(images, count)), [])
-        for owners, rows in map_ahead(network_threads, run, batches, 2 * engine.workers):
+        for clip_indices, rows in map_ahead(network_threads, run, batches, 2 * engine.workers):
             start = 0
-            for owner, same in groupby(owners):
+            for clip_index, same in groupby(clip_indices):
                 stop = start + len(list(same))
-                yield owner, rows[start:stop]
+                yield clip_index, rows[start:stop]
                 start = stop
 
 
@@ -186,6 +186,11 @@ class VggDescriptor(NetworkDescriptor):
             return Int16Vgg(stored_layers(self.name, self.source), self._threads)
 
 
+def _refuse_int16(network: str | Path, runtime: Runtime) -> None:
+    if runtime.precision == "int16":
+        raise InputError(f"{network}: precision int16 is for vgg19 and vgg16 only")
+
+
 class OnnxDescriptor(NetworkDescriptor):
     """A user's own network. Nothing is known of how it bears rounding, so `auto` runs it as it is."""
 
@@ -193,8 +198,7 @@ class OnnxDescriptor(NetworkDescriptor):
         precision = runtime.precision
         if not path.is_file():
             raise InputError(f"{path}: no such ONNX file")
-        if precision == "int16":
-            raise InputError(f"{path}: precision int16 is for vgg19 and vgg16 only")
+        _refuse_int16(path, runtime)
         super().__init__(str(path), path, "fp32" if precision == "auto" else precision, runtime, colour)
 
     @cached_property
@@ -232,8 +236,7 @@ class TimmDescriptor(OnnxDescriptor):
         self.name, self._weights = name, Path(runtime.weights).absolute() if runtime.weights else None
         if self._weights and not self._weights.is_file():
             raise InputError(f"{self._weights}: no such weights file")
-        if runtime.precision == "int16":
-            raise InputError(f"{name}: precision int16 is for vgg19 and vgg16 only")
+        _refuse_int16(name, runtime)
         self._key = content_key(REVISION, name, self._weights and file_digest(self._weights))
         super().__init__(self.fp32_file(), runtime, colour)
         self.name, self.source = name, self._weights or self.source

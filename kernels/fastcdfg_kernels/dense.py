@@ -28,7 +28,7 @@ from fastcdfg_kernels.simd import (
     zero_ints,
 )
 
-ROW_LENGTH = 32000.0
+ROW_LENGTH = 32000.0  # in integer steps; a row with one value alone must still fit int16
 # A block of 6 rows by 2 vectors fills the 16 registers of AVX2.
 BLOCK_ROWS = 6
 PANEL = 2 * LANES
