@@ -17,7 +17,8 @@ RATE = 3
 
 TERMS, HEADINGS = 4, 8
 
-HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+with np.errstate(invalid="ignore"):  # Arm reports the bit patterns that are signalling NaNs.
+    HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 _TILE = 3 * LANES
 _SIGN = 1 << 15
