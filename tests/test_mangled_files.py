@@ -12,14 +12,15 @@ import scipy.io
 
 import fastcdfg
 from fastcdfg import Detector, InputError, NaryTreeClassifier
-from fastcdfg.datasets.domains import open_domains
+from fastcdfg.datasets.domains import open_domains, training_clips
 from fastcdfg.datasets.labels import read_labels
 from fastcdfg.datasets.single_video import training_length
-from fastcdfg.datasets.synthetic import CAMERAS, scene_frames
+from fastcdfg.datasets.synthetic import CAMERAS, scene_frames, write_video
 from fastcdfg.descriptors.own import FeatureFolder
-from fastcdfg.detector.score_table import read_events
+from fastcdfg.detector.score_table import read_events, read_scores
 from fastcdfg.geometry import read_zones
 from fastcdfg.live.site.config import read_config
+from fastcdfg.support.files import write_text
 from fastcdfg.support.modelfile import load_model, save_model
 from fastcdfg.sweeps.grid import make_grid
 from fastcdfg.tracks.objects.listed import read_detections
@@ -57,6 +58,11 @@ TEXTS = {
     ),
     "labels.csv": ("clip,first,last\na,1,2\nb,2,3\n", lambda path: read_labels(path, {"a": 4, "b": 4})),
     "events.csv": ("clip,first,last,end_seconds\na,1,2,0.1\n", lambda path: read_events(path, {"a": 4})),
+    "scores.csv": ("clip,frame,score,alarm\na,1,0.5,0\na,2,1.5,1\nb,1,-2,0\n", read_scores),
+    "labels.m": (
+        "F{1}.gt_frame = [1:2, 4];\nF{2}.gt_frame = 3;\n",
+        lambda path: read_labels(path, {"a": 4, "b": 4}),
+    ),
     "temporalROI.txt": ("3 8\n", lambda path: training_length(path.parent / "groundtruth", 9, None, "")),
     "results.csv": ("source,target,transfer,auc\na,a,none,70\na,b,none,60\n", fastcdfg.generalization),
     "grid.toml": (
@@ -83,17 +89,24 @@ def survives(read, path):
     except InputError as error:
         assert "\n" not in str(error)
         return False
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+        assert path in Path(error.filename).parents  # A part of a folder is gone, and the error names it.
+        return False
     return True
+
+
+def mangle(content, random):
+    mangled = bytearray(content)
+    for start in random.integers(len(content), size=random.integers(1, 3)):
+        mangled[start : start + random.integers(4)] = PIECES[random.integers(len(PIECES))]
+    return mangled if random.random() < 0.9 else mangled[: len(mangled) // 2]
 
 
 def fuzz(path, read):
     content, random, refused = path.read_bytes(), np.random.default_rng(0), 0
     assert survives(read, path)
     for _ in range(ROUNDS):
-        mangled = bytearray(content)
-        for start in random.integers(len(content), size=random.integers(1, 3)):
-            mangled[start : start + random.integers(4)] = PIECES[random.integers(len(PIECES))]
-        path.write_bytes(mangled if random.random() < 0.9 else mangled[: len(mangled) // 2])
+        path.write_bytes(mangle(content, random))
         refused += not survives(read, path)
     return refused
 
@@ -139,6 +152,91 @@ def test_a_feature_file(scenes, tmp_path):
                 file := tmp_path / domain.name / part / f"{clip.name}.npy", np.ones((clip.length, 1), "f2")
             )
     assert fuzz(file, lambda _: list(FeatureFolder(tmp_path, [domain]).describe(domain.test)))
+
+
+def test_a_finished_methods_scores(scenes, tmp_path):
+    [domain] = open_domains(scenes[0])
+    rows = [f"{clip.name},{frame + 1},{frame}" for clip in domain.test for frame in range(clip.length)]
+    write_text(file := tmp_path / domain.name / f"{domain.name}.csv", "\n".join(["clip,frame,score", *rows]))
+
+    def read(path):
+        assert domain.test_scores(read_scores(path), path).shape == (len(rows),)
+
+    assert fuzz(file, read)
+
+
+LAYOUTS = {
+    "Avenue": "training_videos/01.avi testing_videos/01.avi ground_truth_demo/testing_label_mask/1_label.mat",
+    "ShanghaiTech": "training/videos/01_001.avi testing/frames/01_0014/ testing/test_frame_mask/01_0014.npy "
+    "testing/test_pixel_mask/01_0014.npy",
+    "extracted frames": "training/frames/a/ testing/frames/b/ labels/b.npy",
+    "CDnet": "input/ groundtruth/ temporalROI.txt",
+    "UCSD": "Train/Train001/ Test/Test001/ Test/Test001_gt/",
+    "recorder": "train/2026-03-01/22/00.avi test/2026-03-02/23/00.avi labels.csv",
+}
+
+
+def write_layout(folder, names):
+    masks = np.array([np.full((24, 32), 255 * flag, np.uint8) for flag in (0, 0, 0, 1)])
+    for seed, name in enumerate(names.split()):
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith("/"):
+            is_mask = name.endswith(("_gt/", "groundtruth/"))
+            write_images(path, masks if is_mask else noise_frames(4, seed))
+        elif path.suffix == ".avi":
+            write_video(path, noise_frames(4, seed))
+        elif path.suffix == ".npy":
+            np.save(path, masks if "pixel" in name else masks.any(axis=(1, 2)))
+        elif path.suffix == ".mat":
+            cells = np.empty((1, 4), object)
+            cells[0] = list(masks)
+            scipy.io.savemat(path, {"volLabel": cells}, do_compression=True)
+        else:
+            path.write_text("3 4" if path.suffix == ".txt" else "clip,first,last\n2026-03-02/23/00,4,4")
+
+
+def mangle_entry(path, random):
+    """Do to a file or a folder what a broken download or a careless copy does."""
+    change = random.choice(["content", "remove", "empty", "swap kind", "dangle", "upper", "copy", "nest"])
+    was_folder, aside = path.is_dir(), path.with_name(".aside")
+    if change == "content" and not was_folder:
+        path.write_bytes(mangle(path.read_bytes(), random))
+    elif change in ("copy", "upper"):
+        name = path.name.swapcase() if change == "upper" else f"{path.stem} (1){path.suffix}"
+        if not path.with_name(name).exists():
+            (shutil.copytree if was_folder else shutil.copy)(path, path.with_name(name))
+    else:
+        path.rename(aside)
+        if change == "nest":
+            path.mkdir()
+            aside.rename(path / path.name)
+        elif change == "dangle":
+            path.symlink_to("nowhere")
+        elif change != "remove":
+            path.mkdir() if was_folder == (change == "empty") else path.touch()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(tmp_path, layout):
+    write_layout(whole := tmp_path / "whole", LAYOUTS[layout])
+    [domain] = open_domains(whole)
+    name, scores = domain.test[0].name, tmp_path / "scores.csv"
+    write_text(scores, "clip,frame,score\n" + "".join(f"{name},{frame},{frame}\n" for frame in range(1, 5)))
+
+    def evaluate(folder):
+        assert fastcdfg.evaluate(scores, folder)["auc"] == 100 or is_changed
+
+    entries, random, refused, is_changed = sorted(whole.rglob("*")), np.random.default_rng(0), 0, False
+    evaluate(whole)
+    for number in range(ROUNDS // 2):
+        folder = shutil.copytree(whole, tmp_path / str(number) / "domain")
+        entry = entries[random.integers(len(entries))].relative_to(whole)
+        mangle_entry(folder / entry, random)
+        # Labels that are still valid may say something else, but no other change may move the result.
+        is_changed = entry.suffix in (".npy", ".csv", ".txt")
+        refused += sum(not survives(read, folder) for read in (open_domains, training_clips, evaluate))
+    assert refused
 
 
 def test_a_stored_sweep(tmp_path):

@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fastcdfg.datasets.labels import clip_finder, read_labels, require_both_classes, unused_label_files
+from fastcdfg.datasets.labels import (
+    clip_finder,
+    read_labels,
+    refuse_events_past_a_gap,
+    require_both_classes,
+    unused_label_files,
+)
 from fastcdfg.datasets.overlap import refuse_identical_frames
 from fastcdfg.datasets.single_video import VideoSplit, split_video, training_length
 from fastcdfg.errors import InputError
@@ -63,7 +69,10 @@ class Domain:
                 raise InputError(f"{self.label_path}: {len(labels)} masks for {lengths[0]} test frames")
         else:
             wanted = {clip.name: length for clip, length in zip(self.test, lengths, strict=True)}
-            labels = np.concatenate(list(read_labels(self.label_path, wanted, self.other_clips).values()))
+            by_clip = read_labels(self.label_path, wanted, self.other_clips)
+            for clip in self.test:
+                refuse_events_past_a_gap(self.label_path, clip, by_clip[clip.name])
+            labels = np.concatenate(list(by_clip.values()))
         require_both_classes(labels, f"{self.label_path}, for {self.name}")
         return labels
 
@@ -150,11 +159,11 @@ def test_clips(
     parts: list[ClipSource] = []
     for source in as_list(sources, np.ndarray):
         layout = _one_layout(source)
-        parts += scored_clips(layout, fps) if layout and (layout.test or layout.video) else [source]
+        parts += _scored_clips(layout, fps) if layout and (layout.test or layout.video) else [source]
     return find_clips(parts, fps, force_fps)
 
 
-def scored_clips(layout: DomainLayout, fps: float | None) -> list[Clip]:
+def _scored_clips(layout: DomainLayout, fps: float | None) -> list[Clip]:
     return [_single_video(layout, fps)] if layout.video else _required_clips(layout, layout.test, "test", fps)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fastcdfg.datasets import labels as label_files
-from fastcdfg.datasets.domains import require_every_row, scored_clips
+from fastcdfg.datasets.domains import require_every_row
 from fastcdfg.datasets.label_arrays import holds_masks
 from fastcdfg.datasets.single_video import is_cdnet, masked_length, split_video
 from fastcdfg.errors import InputError
@@ -26,6 +26,8 @@ from fastcdfg.support.layouts import (
 from fastcdfg.support.listing import ARRAY_SUFFIXES, image_files
 from fastcdfg.support.redaction import refuse_address
 from fastcdfg.video.clip import Clip
+from fastcdfg.video.find import open_clip
+from fastcdfg.video.folders import clip_places
 
 log = logging.getLogger("fastcdfg")
 
@@ -64,23 +66,31 @@ def read_ground_truth(
         raise InputError(f"{path}: it holds several domains; name one, such as {layouts[0].folder}")
     labels = layouts[0].find_labels() if layouts else labels_in(path) or entry_at(path, "groundtruth") or path
     layouts = layouts or _layouts_around(labels)
-    clips: list[Clip] = []
-    for layout in layouts:
-        if layout.camera is None or layout.camera in map(camera_of, lengths):
-            # Labels serve without the video, so a domain that lacks its clips is no error.
-            with suppress(InputError):
-                clips += scored_clips(layout, fps)
+    clips, unreadable = _test_clips(
+        [each for each in layouts if each.camera in (None, *map(camera_of, lengths))], fps
+    )
     has_cdnet_masks = is_cdnet(labels) and labels.is_dir() and image_files(labels)
     if has_cdnet_masks or (layouts and layouts[0].video and len(lengths) == 1):
         return _of_single_video(labels, clips, lengths, source, fps, train_frames)
     if train_frames is not None:
         raise InputError(f"{path}: training frames were given, but this is not a domain of one video")
     matched = _match(clips, lengths, source)
-    if unscored := [clip for clip in clips if clip not in matched.values()]:
+    skipped = [name for name in unreadable if name not in lengths]
+    if unscored := [*(clip for clip in clips if clip not in matched.values()), *skipped]:
         log.warning(
             "warning: %s has no rows for %d test clips, such as %s", source, len(unscored), unscored[0]
         )
-    flags = label_files.read_labels(labels, lengths)
+    flags = label_files.read_labels(labels, lengths, skipped)
+    for name, clip in matched.items():
+        label_files.refuse_events_past_a_gap(labels, clip, flags[name])
+    if clips and (
+        strangers := [name for name in lengths.keys() - {*matched, *unreadable} if not flags[name].any()]
+    ):
+        log.warning(
+            "warning: %s: clip %s is not among the domain's test clips, and counts as normal",
+            source,
+            min(strangers),
+        )
     masks = _find_masks(labels, layouts[0].test if layouts else None, lengths, source)
     rates = {name: clip.fps for name, clip in matched.items()}
     truths = {
@@ -90,6 +100,22 @@ def read_ground_truth(
         for name, length in lengths.items()
     }
     return GroundTruth(truths, len(label_files.unused_label_files(labels, lengths)), len(unscored))
+
+
+def _test_clips(layouts: list[DomainLayout], fps: float | None) -> tuple[list[Clip], list[str]]:
+    """Those that can be read, and the names of the others. Labels serve without their video."""
+    clips, unreadable = [], []
+    for layout in layouts:
+        places = []
+        with suppress(InputError, OSError):
+            places = clip_places(folder) if (folder := layout.video or layout.test) else []
+        for place in places:
+            try:
+                if layout.camera in (None, camera_of(place.name)):
+                    clips.append(open_clip(place, fps))
+            except (InputError, OSError):
+                unreadable.append(place.name)
+    return clips, unreadable
 
 
 def _layouts_around(labels: Path) -> list[DomainLayout]:
@@ -148,7 +174,9 @@ def _find_masks(
     if labels.suffix.lower() in ARRAY_SUFFIXES and labels.is_file():
         candidates = [[labels]]
     else:
-        candidates = [label_files.mask_folders(folder) for folder in (home, test) if folder]
+        candidates = [
+            label_files.mask_folders(folder) for folder in (home, test) if folder and folder.is_dir()
+        ]
         candidates += [label_files.array_files(labels)] if labels.is_dir() else []
     if pixel_masks := entry_at(home.absolute().parent, PIXEL_MASKS) if home.name != PIXEL_MASKS else None:
         candidates.append(label_files.array_files(pixel_masks))

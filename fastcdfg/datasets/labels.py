@@ -20,6 +20,7 @@ from fastcdfg.support.listing import (
     visible_entries,
 )
 from fastcdfg.support.tables import LINE, read_table
+from fastcdfg.video.clip import Clip
 from fastcdfg.video.images import read_image
 
 Labels = dict[str, np.ndarray]
@@ -67,6 +68,16 @@ def files_of_labels(path: Path) -> list[Path]:
         return [labels]
     files = [entry for entry in visible_entries(labels) if entry.suffix.lower() in LABEL_SUFFIXES]
     return files + [file for folder in (labels, *mask_folders(labels)) for file in image_files(folder)]
+
+
+def refuse_events_past_a_gap(path: Path, clip: Clip, flags: np.ndarray) -> None:
+    """Past a missing image, a frame's number could be its place or its file's."""
+    has_numbers = _script_in(path) if path.is_dir() else path.suffix.lower() not in ARRAY_SUFFIXES
+    if clip.gaps and has_numbers and flags[clip.gaps[0] :].any():
+        raise InputError(
+            f"{clip}: a frame is missing before {clip.files[clip.gaps[0]].name}, so later frame numbers in "
+            f"{path} are ambiguous; restore it or copy its neighbour there, or number the images afresh"
+        )
 
 
 def require_both_classes(labels: np.ndarray, source: object) -> None:

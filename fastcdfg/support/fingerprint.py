@@ -1,8 +1,8 @@
 """A hash of a Python function or object that changes whenever its results could.
 
 It covers code, default arguments, closures, the globals and modules that the code names, attributes, and
-the content of files whose paths stand among those. An installed library counts by its version and the time
-of its installation. The hash is the same in every process, and nothing is ever rebuilt from it.
+the content of files whose paths stand among those, whole or in parts. An installed library counts by its
+version and the time of its installation. The hash is the same in every process.
 """
 
 import copyreg
@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from importlib import import_module
+from os.path import isdir, isfile  # Unlike those of Path, they never raise.
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -29,6 +30,7 @@ from fastcdfg.support.cache import file_digest
 log = logging.getLogger("fastcdfg")
 
 _PLAIN_TYPES = (type(None), type(...), bool, int, float, complex)
+_MAX_JOINED_NAMES = 3  # after a folder; each further one multiplies the paths to try
 _INTERPRETER_ATTRIBUTES = {"__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 
 
@@ -50,9 +52,11 @@ class _Hasher:
         self._hash = hashlib.sha256()
         # The values are held so that no later object takes the same id.
         self._seen: dict[int, tuple[int, object]] = {}
+        self._texts: dict[str, None] = {}  # in the order met, which a set would lose
 
     def digest_of(self, value: object) -> str:
         self._add(value)
+        self._write(*map(_named_file_digest, _joined_files(list(self._texts))))
         return self._hash.hexdigest()
 
     def _write(self, *parts: object) -> None:
@@ -66,6 +70,7 @@ class _Hasher:
             self._write("bytes", hashlib.sha256(value).hexdigest())
         elif kind is str or isinstance(value, PurePath):
             self._write(kind.__name__, str(value), _named_file_digest(value))
+            self._texts[str(value)] = None
         elif kind is tuple:
             self._write("tuple", len(value))
             for item in value:
@@ -171,6 +176,17 @@ def _named_file_digest(text: str | PurePath) -> str | None:
         if (path := Path(text)).is_file() and path.suffix != ".log":
             return file_digest(path)
     return None
+
+
+def _joined_files(texts: list[str]) -> list[Path]:
+    """The files that a function may reach by joining its texts, as in `FOLDER / "weights.npy"`."""
+    names = [text.strip("/") for text in texts if text.strip("./")]
+    folders, files = list(filter(isdir, (Path(text) for text in texts if text.strip("./")))), list[Path]()
+    for _ in range(_MAX_JOINED_NAMES):
+        joined = [folder / name for folder in folders for name in names]
+        files += filter(isfile, joined)
+        folders = list(filter(isdir, joined))
+    return files
 
 
 def _installation(module_name: str | None) -> tuple[Any, ...]:

@@ -90,6 +90,8 @@ class Clip(ABC):
 
     is_encoded = False
     is_rate_forced = False
+    gaps: Sequence[int] = ()
+    """In a folder of images, the indices of those that follow a missing number."""
 
     def __init__(self, name: str, path: Path | None, fps: float | None) -> None:
         self.name, self.path, self.fps = name, path, fps

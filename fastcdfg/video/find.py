@@ -130,7 +130,7 @@ def _open_all(found: list[Clip | ClipPlace], fps: float | None) -> list[Clip]:
             clips.append(each)
             continue
         try:
-            clip = _open(each, fps)
+            clip = open_clip(each, fps)
             if is_lenient:
                 next(clip.frames())
             clips.append(clip)
@@ -145,7 +145,7 @@ def _open_all(found: list[Clip | ClipPlace], fps: float | None) -> list[Clip]:
     return clips
 
 
-def _open(place: ClipPlace, fps: float | None) -> Clip:
+def open_clip(place: ClipPlace, fps: float | None) -> Clip:
     if place.images:
         return ImageClip(place.path, place.images, fps, place.name)
     if place.images is not None:

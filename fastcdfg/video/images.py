@@ -53,14 +53,17 @@ class ImageClip(Clip):
     def __init__(self, folder: Path, files: list[Path], fps: float | None, name: str) -> None:
         super().__init__(name, folder, fps)
         _refuse_strays(folder, files)
-        self.files = files
+        self.files, self.gaps = files, _gaps(files)
 
     @property
     def length(self) -> int:
         return len(self.files)
 
     def _decode(self) -> Iterator[np.ndarray | Damage]:
-        self.warnings += _gaps(self.files)
+        self.warnings += (
+            f"a frame is missing before {self.files[index].name}; frames count by their place"
+            for index in self.gaps
+        )
         highest = None  # of the 16-bit values
         for index, file in enumerate(self.files):
             image = read_image(file)
@@ -92,14 +95,10 @@ def _refuse_strays(folder: Path, files: list[Path]) -> None:
         )
 
 
-def _gaps(files: list[Path]) -> list[str]:
-    """Warnings for the few numbers that are missing from frames that otherwise count by one."""
+def _gaps(files: list[Path]) -> list[int]:
+    """The indices of the files that follow a missing number, among frames that otherwise count by one."""
     numbers = [int(found[0]) if (found := _LAST_NUMBER.search(file.stem)) else 0 for file in files]
     steps = [after - before for before, after in pairwise(numbers)]
     if steps.count(1) < 0.9 * len(steps):
         return []
-    return [
-        f"a frame is missing before {file.name}; frames count by their place, so later labels may not fit"
-        for file, step in zip(files[1:], steps, strict=True)
-        if step > 1
-    ]
+    return [index for index, step in enumerate(steps, 1) if step > 1]

@@ -6,6 +6,7 @@ from scipy.io import savemat
 from sklearn.metrics import roc_auc_score
 
 from fastcdfg import Detector, InputError, evaluate, score_clips
+from fastcdfg.datasets.domains import open_domains
 from fastcdfg.datasets.label_arrays import read_frame_flags
 from fastcdfg.datasets.synthetic import write_video
 from fastcdfg.video import find_clips
@@ -90,6 +91,33 @@ def test_the_domain_shows_missing_rows_and_clips(tmp_path, domain, part, caplog)
     write_video(domain / "test/03.mp4", noise_frames(2))
     assert evaluate(write_scores(tmp_path), domain / part)["unscored_clips"] == 1
     assert "03.mp4" in caplog.text
+
+
+def test_an_unreadable_clip_is_counted_and_hides_no_missing_rows_of_the_others(tmp_path, domain):
+    (domain / "test/03.mp4").touch()
+    with (domain / "labels.csv").open("a") as labels:
+        labels.write("\n03,1,2")
+    assert evaluate(write_scores(tmp_path), domain)["unscored_clips"] == 1
+    with pytest.raises(InputError, match="3 rows of scores for the 4 frames"):
+        evaluate(write_scores(tmp_path, ROWS[:-1]), domain)
+
+
+def test_a_clip_that_the_domain_lacks_is_named(tmp_path, domain, caplog):
+    assert evaluate(write_scores(tmp_path, [*ROWS, "extra,1,0,0"]), domain)["frames"] == 10
+    assert "clip extra is not among" in caplog.text
+
+
+def test_frame_numbers_past_a_missing_image_are_refused(tmp_path):
+    for seed, part in enumerate(["train", "test"]):
+        write_images(tmp_path / part / "a", noise_frames(20, seed))
+    (tmp_path / "test/a/010.png").unlink()
+    scores = write_scores(tmp_path, [f"a,{n},{int(2 < n < 10)},0" for n in range(1, 20)])
+    (tmp_path / "labels.csv").write_text("clip,first,last\na,3,9")
+    assert evaluate(scores, tmp_path)["auc"] == 100
+    (tmp_path / "labels.csv").write_text("clip,first,last\na,3,12")
+    for read in open_domains, lambda folder: evaluate(scores, folder):
+        with pytest.raises(InputError, match=r"missing before 011\.png"):
+            read(tmp_path)
 
 
 def test_masks_beside_a_script_show_missing_rows(tmp_path):

@@ -64,6 +64,16 @@ def test_files_and_modules_that_a_function_names(tmp_path, monkeypatch, caplog):
     assert len(set(found)) == 3 and found[0] == found[3]
 
 
+@pytest.mark.parametrize("path", ["f'{D}/a/w.npy'", "os.path.join(D, 'a', 'w.npy')"])
+def test_a_file_whose_path_is_joined_counts_and_its_neighbours_do_not(tmp_path, caplog, path):
+    source, found = f"import os\nD = {str(tmp_path)!r}\ndef f(x): return np.load({path})", []
+    (tmp_path / "a").mkdir()
+    for name, weight in ("w", 1), ("other", 1), ("w", 2):
+        np.save(tmp_path / "a" / name, weight)
+        found.append(digest(source, caplog))
+    assert found[0] == found[1] != found[2]
+
+
 def test_it_is_the_same_in_another_process():
     code = "from fastcdfg.support.fingerprint import fingerprint; import numpy as np\n"
     code += (

@@ -66,7 +66,8 @@ class CellParser:
             if name not in self._may_be_empty and table[name].has_nulls():
                 cause = "is empty" if kind is str else "is empty or not a finite number"
                 self._refuse(table, pl.col(name).is_null(), name, cause)
-        return table[[*self._kinds, LINE]]
+        # The type of a row index differs between builds of Polars.
+        return table[[*self._kinds, LINE]].cast({LINE: pl.Int64})
 
     def _parse_clean(self, block: bytes) -> pl.DataFrame | None:
         """What a program wrote is typed as it is read. None if any cell needs a closer look."""
