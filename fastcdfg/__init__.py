@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from fastcdfg.sweeps.results import load_results as load_results
     from fastcdfg.sweeps.run import sweep as sweep
     from fastcdfg.sweeps.run import sweep_size as sweep_size
-    from fastcdfg.sweeps.similarity import rank_sources as rank_sources
+    from fastcdfg.sweeps.sources import rank_sources as rank_sources
     from fastcdfg.tracks.classifier import NaryTreeClassifier as NaryTreeClassifier
     from fastcdfg.tracks.generator import generate_tracks as generate_tracks
     from fastcdfg.tracks.objects.analyzer import TrackAnalyzer as TrackAnalyzer
@@ -62,7 +62,7 @@ _MODULE_OF = {
     "g_comp": "evaluation.cdfg",
     "generalization": "evaluation.cdfg",
     "compare_methods": "evaluation.cdfg",
-    "rank_sources": "sweeps.similarity",
+    "rank_sources": "sweeps.sources",
     "sweep": "sweeps.run",
     "sweep_size": "sweeps.run",
     "SweepResults": "sweeps.results",

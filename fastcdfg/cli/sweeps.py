@@ -201,7 +201,7 @@ def sources(
         weights=weights,
     )
     rows = [[source, str(rank), f"{distance:.4g}"] for rank, source, _, distance in ranked.iter_rows()]
-    note = "Nearest first. " + (
+    note = "Nearest first, in the units of the descriptor's features. " + (
         "On public data, nearer sources mostly did better in a sweep, but the differences were small."
         if is_motion(descriptor)
         else "This is only a distance: with a network, it has not been shown to predict accuracy."
@@ -210,11 +210,13 @@ def sources(
 
 
 def _show(results: "SweepResults", out: Path) -> None:
-    from fastcdfg.cli.terminal import print_table
+    from fastcdfg.cli.terminal import print_lines, print_table
     from fastcdfg.sweeps import views
-    from fastcdfg.sweeps.summary import Wording
+    from fastcdfg.sweeps.findings import findings
+    from fastcdfg.sweeps.summary import Summary
 
-    wording = Wording(results)
+    summary = Summary(results)
+    wording = summary.wording
     shown = [views.ranking_view(results, wording, per_target=3)]
     if results.results.height <= TERMINAL_ROWS:
         shown[:0] = [
@@ -224,6 +226,7 @@ def _show(results: "SweepResults", out: Path) -> None:
     for view in shown:
         if view.rows:
             print_table(view.title, view.header, view.rows, view.first_number, view.note)
+    print_lines(findings(summary))
     typer.echo(f"Wrote {out / 'results.csv'}, {out / 'generalization.csv'} and {out / 'report.html'}")
     fail_if_skipped(results.skipped)
     if results.failures.height:

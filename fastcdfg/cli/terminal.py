@@ -12,6 +12,10 @@ def _text(cell: str, style: str = "") -> Text:
     return Text("".join(character if character.isprintable() else "?" for character in cell), style)
 
 
+def print_lines(lines: Sequence[str]) -> None:
+    Console(soft_wrap=True).print(*map(_text, lines), "", sep="\n")
+
+
 def print_table(
     title: str, header: Sequence[str], rows: Sequence[Sequence[str]], first_number: int, note: str = ""
 ) -> None:

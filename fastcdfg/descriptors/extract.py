@@ -47,9 +47,9 @@ def features(
     runtime = Runtime(device, precision, threads, weights).with_chosen_device(
         needs_onnx=needs_onnx(descriptor)
     )
-    opened = open_descriptor(descriptor, runtime, colour=colour)
     with runtime.limited():
-        batches = _batches(_described(opened, found, progress))
+        # Nothing keeps the descriptor, so its network is freed before the rows are copied.
+        batches = _batches(_described(open_descriptor(descriptor, runtime, colour=colour), found, progress))
         if out is None:
             return np.concatenate(list(batches))
         # An array cannot say what it lacks, so a note stands beside it for as long as it is incomplete.

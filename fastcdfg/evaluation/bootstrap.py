@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 RESAMPLES, SEED = 1000, 0
-TAIL = 0.025
-FEWEST_CLIPS, CUT_BLOCKS, MOST_BLOCKS = 8, 12, 64
+TAIL = 0.025  # the share of resamples on each side of a 95% interval
+MIN_CLIPS = 8  # fewer give too few distinct resamples, so they are cut into about CUT_BLOCKS blocks
+CUT_BLOCKS = 12
+MAX_BLOCKS = 64  # the cost grows with their square, and more would hardly change an interval
 
 
 def frame_blocks(lengths: Sequence[int]) -> np.ndarray:
     """The block of each frame: its clip, unless there are too few clips to resample or needlessly many."""
     clip_of = np.repeat(np.arange(len(lengths)), lengths)
-    if len(lengths) >= FEWEST_CLIPS:
-        return clip_of * min(len(lengths), MOST_BLOCKS) // len(lengths)
+    if len(lengths) >= MIN_CLIPS:
+        return clip_of * min(len(lengths), MAX_BLOCKS) // len(lengths)
     pieces = [min(length, max(1, round(CUT_BLOCKS * length / sum(lengths)))) for length in lengths]
     firsts = np.cumsum([0, *pieces])
     return np.concatenate(

@@ -46,7 +46,7 @@ def _unfitted_copy(estimator: Any) -> Any:
     return clone(estimator, safe=False)
 
 
-def _private(rows: Array) -> np.ndarray:
+def _host_copy(rows: Array) -> np.ndarray:
     """Other cells share these rows, and an estimator may work in place."""
     return np.array(to_host(rows))
 
@@ -54,7 +54,7 @@ def _private(rows: Array) -> np.ndarray:
 class OwnScorer:
     def __init__(self, own: OwnEstimator, rows: Array) -> None:
         self._name, self._fitted = own.name, _unfitted_copy(own.estimator)
-        self._fitted.fit(_private(rows))
+        self._fitted.fit(_host_copy(rows))
 
     def anomaly_scores(self, rows: Array) -> np.ndarray:
         """Higher is more anomalous, as in PyOD. In scikit-learn, higher is more normal."""
@@ -66,7 +66,7 @@ class OwnScorer:
         else:
             method = next(method for method in _SCORING_METHODS if hasattr(self._fitted, method))
             sign = 1 if method == "anomaly_score" else -1
-        scores = np.asarray(getattr(self._fitted, method)(_private(rows)), np.float64)
+        scores = np.asarray(getattr(self._fitted, method)(_host_copy(rows)), np.float64)
         if scores.shape not in ((rows.shape[0],), (rows.shape[0], 1)):
             raise InputError(f"scorer {self._name} must give one score for each row, not {scores.shape}")
         return sign * scores.reshape(-1)
@@ -84,23 +84,23 @@ class OwnProjection:
         self._name, self._fitted = own.name, _unfitted_copy(own.estimator)
         parameters = inspect.signature(self._fitted.fit).parameters
         self._marks_domains = "sample_domain" in parameters
-        rows, extra = _private(source), {}
+        rows, extra = _host_copy(source), {}
         if self._marks_domains:
             sizes = [source.shape[0], target.shape[0]]
             rows = np.concatenate([rows, to_host(target)])
             extra["sample_domain"] = np.repeat([_SOURCE_DOMAIN, _TARGET_DOMAIN], sizes)
         elif "target" in parameters:
-            extra["target"] = _private(target)
+            extra["target"] = _host_copy(target)
         if hasattr(self._fitted, "fit_transform"):
             embedded = self._fitted.fit_transform(rows, **extra)
         else:
             self._fitted.fit(rows, **extra)
-            rows = _private(source)
+            rows = _host_copy(source)
             embedded = self._transform(rows, _SOURCE_DOMAIN)
         self.embedded = self._checked(embedded, len(rows))[: source.shape[0]]
 
     def apply(self, rows: Array) -> np.ndarray:
-        return self._checked(self._transform(_private(rows), _TARGET_DOMAIN), rows.shape[0])
+        return self._checked(self._transform(_host_copy(rows), _TARGET_DOMAIN), rows.shape[0])
 
     def _transform(self, rows: np.ndarray, domain: int) -> Any:
         extra = {"sample_domain": np.full(len(rows), domain)} if self._marks_domains else {}

@@ -7,7 +7,7 @@ from fastcdfg_kernels.arrays import Array, array_namespace, as_double, cast_like
 from fastcdfg_kernels.krylov import leading_singular
 from fastcdfg_kernels.pairwise import mean_and_variance
 
-TOLERANCE = 0.03
+TOLERANCE = 0.03  # the change in a variance, as a share of itself, at which the search ends
 # Up to this ratio of the mean's square to the variance, centring each product loses no digit that matters.
 _MILD_MEAN = 100
 

@@ -17,9 +17,10 @@ from fastcdfg_kernels.gram import LinearRows, RbfRowCache, project_double
 from fastcdfg_kernels.pairwise import Centred, centre_rows, log_rbf_sum, mean_row, varying_columns
 from fastcdfg_kernels.smo import optimize_pairs
 
-TOLERANCE = 1e-3
-WORKING_SET, LARGEST_WORKING_SET = 512, 8192
-MAX_ROUNDS = 1000
+TOLERANCE = 1e-3  # of the gradient, as in libsvm
+WORKING_SET = 512  # rows, whose kernel matrix fits a second-level cache; it doubles if progress is slow
+MAX_WORKING_SET = 8192  # rows, whose kernel matrix takes 256 MiB
+MAX_ROUNDS = 1000  # working sets; ordinary fits take a few
 ROW_CACHE_BYTES = 1 << 30
 _MIN_NARROWED_ROWS = 512  # scoring fewer takes too little time to pay for a copy of the support vectors
 
@@ -114,14 +115,14 @@ class SvmProblem:
         count = self._points.rows.shape[0]
         total = nu * count
         if isinstance(self._kernel, RbfRowCache):
-            gradient, likeness = np.zeros(count), -to_host(self._points.squares)
+            gradient, similarity = np.zeros(count), -to_host(self._points.squares)
         else:
             # With Σ alpha fixed, the centre of the rows only adds a constant and this linear term.
-            likeness = to_host(project_double(self._points.rows, as_double(self._centre)))
-            gradient = total * likeness
+            similarity = to_host(project_double(self._points.rows, as_double(self._centre)))
+            gradient = total * similarity
         # The rows least like the mean are a close guess at the support vectors.
         alpha = np.empty(count)
-        alpha[np.argsort(likeness, kind="stable")] = np.clip(total - np.arange(count), 0, 1)
+        alpha[np.argsort(similarity, kind="stable")] = np.clip(total - np.arange(count), 0, 1)
         gradient += self._kernel.combine(np.flatnonzero(alpha), alpha[alpha > 0])
         # libsvm's tolerance is absolute, which is too loose where kernel values vary little.
         tolerance = given_tolerance * self._scale * min(1.0, total)
@@ -154,11 +155,11 @@ class SvmProblem:
         steps, size = 0, WORKING_SET
         for finished in range(1, MAX_ROUNDS + 1):
             order = np.argsort(gradient, kind="stable")
-            takers, givers = order[alpha[order] < 1], order[alpha[order] > 0][::-1]
-            violation = gradient[givers[0]] - gradient[takers[0]] if len(takers) else 0.0
+            can_rise, can_fall = order[alpha[order] < 1], order[alpha[order] > 0][::-1]
+            violation = gradient[can_fall[0]] - gradient[can_rise[0]] if len(can_rise) else 0.0
             if violation <= tolerance:
                 return steps
-            chosen = np.union1d(takers[: size // 2], givers[: size // 2])
+            chosen = np.union1d(can_rise[: size // 2], can_fall[: size // 2])
             updated = alpha[chosen]
             # Early rounds need not be exact, since the next update of the gradient undoes their detail.
             goal = max(tolerance / 10, violation / 1000)
@@ -170,7 +171,7 @@ class SvmProblem:
             gradient += self._kernel.combine(chosen[change != 0], change[change != 0])
             alpha[chosen] = updated
             if finished % 4 == 0:
-                size = min(2 * size, LARGEST_WORKING_SET)
+                size = min(2 * size, MAX_WORKING_SET)
         warnings.warn(
             f"the one-class SVM stopped at a violation of {violation:.2g}", RuntimeWarning, stacklevel=2
         )

@@ -37,10 +37,9 @@ from fastcdfg_kernels.pairwise import (
     squared_lengths,
 )
 
-# A narrower kernel folds outliers back among the normal rows.
-GAMMA_FACTOR = 0.1
-TOLERANCE = 5e-5
-MAX_LANDMARKS = 3072
+GAMMA_FACTOR = 0.1  # over the total variance; a narrower kernel maps outliers back among the normal rows
+TOLERANCE = 5e-5  # the change in an eigenvalue, as a share of itself, at which the search ends
+MAX_LANDMARKS = 3072  # rows; their kernel matrix is inverted, at a cost that grows with the cube
 
 
 def fit_tca(

@@ -18,6 +18,7 @@ from fastcdfg.errors import InputError
 from fastcdfg.support.cache import file_digest
 from fastcdfg.support.devices import choose_device
 from fastcdfg.support.progress import progress_bar
+from fastcdfg.support.redaction import without_secrets
 from fastcdfg.support.runtime import Runtime
 from fastcdfg.sweeps.plan import Job, Plan, count_cells, needed_sizes, possible_jobs
 from fastcdfg.sweeps.whole_methods import DetectorJob
@@ -44,10 +45,11 @@ def cluster_runner(
         from distributed.comm import CommClosedError
     except ImportError as error:
         raise InputError('a scheduler needs Dask: install fastcdfg with the extra "[cluster]"') from error
+    address = without_secrets(str(scheduler))
     try:
         client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{scheduler}: no Dask scheduler answers at this address") from error
+    except (OSError, ValueError):
+        raise InputError(f"{address}: no Dask scheduler answers at this address") from None
     with _without_tracebacks(logging.getLogger("distributed.client")), client:
         try:
             yield ClusterRunner(client, runtime, needs_onnx, progress)
@@ -55,7 +57,7 @@ def cluster_runner(
             if client.status == "running" and not isinstance(error, CancelledError | CommClosedError):
                 raise
             raise InputError(
-                f"{scheduler}: the Dask scheduler was lost; the finished cells are kept in the sweep's "
+                f"{address}: the Dask scheduler was lost; the finished cells are kept in the sweep's "
                 "folder, so run the sweep again to resume"
             ) from error
 

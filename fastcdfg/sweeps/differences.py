@@ -8,12 +8,10 @@ import polars as pl
 
 from fastcdfg.evaluation.bootstrap import interval, is_undecided
 from fastcdfg.evaluation.result_rows import Row
-from fastcdfg.sweeps.results import DIFFERENCE_COLUMNS, SETTING_COLUMNS
+from fastcdfg.sweeps.results import DIFFERENCE_COLUMNS, NAMING_COLUMNS, SETTING_COLUMNS
 
 MAX_PAIRED_METHODS = 12
 """Pairs grow with the square of the methods, so past this count each is compared with the best alone."""
-
-_NAMING_COLUMNS = ("descriptor", "transfer", "scorer")
 
 
 def differences(rows: Sequence[Row], resamples: Sequence[np.ndarray]) -> pl.DataFrame:
@@ -43,12 +41,12 @@ def differences(rows: Sequence[Row], resamples: Sequence[np.ndarray]) -> pl.Data
 def method_names(rows: Sequence[Row]) -> list[str]:
     """Such as `vgg16 tca svm mu=0.1`: a method's parts, and whichever of its settings the sweep varies."""
     settings = [
-        name for name in SETTING_COLUMNS if name not in (*_NAMING_COLUMNS, "target_frames", "precision")
+        name for name in SETTING_COLUMNS if name not in (*NAMING_COLUMNS, "target_frames", "precision")
     ]
     varied = [name for name in settings if len({row[name] for row in rows} - {None}) > 1]
     return [
         " ".join(
-            [row[name] for name in _NAMING_COLUMNS if row[name] is not None]
+            [row[name] for name in NAMING_COLUMNS if row[name] is not None]
             + [f"{name}={row[name]}" for name in varied if row[name] is not None]
         )
         for row in rows

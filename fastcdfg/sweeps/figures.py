@@ -14,13 +14,13 @@ from fastcdfg.support.vector import INK, Point, VectorDrawing, text_width
 from fastcdfg.sweeps.analysis import CHANCE
 from fastcdfg.sweeps.summary import Summary
 
-MOST_MAPS, MOST_METHODS, MOST_CURVES, MOST_METHODS_BY_FRAMES = 6, 24, 7, 2
+MAX_MAPS, MAX_METHODS, MAX_CURVES, MAX_METHODS_BY_FRAMES = 6, 24, 7, 2
 
 _PAGE_WIDTH = 1150  # the report's column
 _ROW, _TITLE, _GUTTER = 17, 30, 22
 _TITLE_SIZE = 12
 _PLOT = 190  # the side of a plot's frame
-_LONGEST_NAME = 24  # characters
+_MAX_NAME_LENGTH = 24  # characters
 _CURVE_POINTS = 80
 _GREY, _GRID, _FAILED = "#556070", "#dde2e8", "#a33000"
 _BLUE, _ORANGE = (0, 114, 178), (213, 94, 0)
@@ -36,14 +36,15 @@ def source_colour(place: int) -> str:
     return "#" + bytes(round(255 * channel) for channel in channels).hex()
 
 
-def add_caution(drawing: VectorDrawing, caution: str) -> None:
+def add_footnote(drawing: VectorDrawing, text: str, *, is_caution: bool = False) -> VectorDrawing:
     """Add a line below a finished figure."""
     drawing.origin = 2, drawing.height
-    drawing.text(0, _ROW / 2, caution, colour=_FAILED)
-    drawing.width, drawing.height = max(drawing.width, text_width(caution) + 4), drawing.height + _ROW
+    drawing.text(0, _ROW / 2, text, colour=_FAILED if is_caution else _GREY)
+    drawing.width, drawing.height = max(drawing.width, text_width(text) + 4), drawing.height + _ROW
+    return drawing
 
 
-def _short(name: str, longest: int = _LONGEST_NAME) -> str:
+def _short(name: str, longest: int = _MAX_NAME_LENGTH) -> str:
     """Names often differ only at one end, so the middle goes."""
     return name if len(name) <= longest else f"{name[: longest // 2]}…{name[1 - longest // 2 :]}"
 
@@ -130,15 +131,17 @@ class SweepFigures:
         def shade(auc: float) -> str:
             return _tint(_BLUE if auc > CHANCE else _ORANGE, (abs(auc - CHANCE) / CHANCE) ** 1.5)
 
-        return self._maps("AUC by source and target", "auc", shade)
+        drawing = self._maps("AUC by source and target", "auc", shade)
+        return add_footnote(drawing, "AUC (%). Rows are sources, and columns are targets.")
 
     def gap_maps(self) -> VectorDrawing:
-        return self._maps(
+        drawing = self._maps(
             "G_part by source and target", "g_part_auc", lambda gap: _tint(_ORANGE, gap / CHANCE)
         )
+        return add_footnote(drawing, "G_part (points of AUC). Rows are sources, and columns are targets.")
 
     def _maps(self, title: str, measure: str, shade: Callable[[float], str]) -> VectorDrawing:
-        methods, count = self._summary.methods[:MOST_MAPS], len(self._domains)
+        methods, count = self._summary.methods[:MAX_MAPS], len(self._domains)
         width, height, left = 36, 22, self._names_width
         # The targets' names lean at 45 degrees, so they need room above and to the right.
         top = 0.71 * (left - 18) + 10
@@ -168,8 +171,8 @@ class SweepFigures:
         return drawing
 
     def methods(self) -> VectorDrawing:
-        summary, methods = self._summary, self._summary.methods[:MOST_METHODS]
-        titles = ["Learned on another camera", "Learned on the same camera"]
+        summary, methods = self._summary, self._summary.methods[:MAX_METHODS]
+        titles = ["With another camera as the source", "With the target as its own source"]
         means = [list(map(mean, methods)) for mean in (summary.mean_across, summary.mean_own)]
         axis, left = _Axis.of_auc(means[0] + means[1]), max(map(text_width, methods)) + 12
         drawing, height = VectorDrawing("Mean AUC of each method"), len(methods) * _ROW
@@ -212,7 +215,7 @@ class SweepFigures:
         return drawing
 
     def roc_curves(self, labels: Mapping[str, np.ndarray]) -> VectorDrawing:
-        drawing, count = VectorDrawing("ROC curves"), min(MOST_CURVES, len(self._domains))
+        drawing, count = VectorDrawing("ROC curves"), min(MAX_CURVES, len(self._domains))
         axes = [_Axis(0, 100, range(0, 101, 25), f"{kind}-positive rate (%)") for kind in ("false", "true")]
         size = 42 + max(_PLOT + 10, self._names_width + 40), _PLOT + 36 + count * _ROW
         for place in _panels(drawing, [f"On {name}" for name in self._domains], size):
@@ -233,11 +236,11 @@ class SweepFigures:
                     curve, along = roc(labels[target], scores), np.linspace(0, 2, _CURVE_POINTS)
                     xs, ys = (100 * np.interp(along, curve[0] + curve[1], rate) for rate in curve)
                     drawing.line(map(at, xs.tolist(), ys.tolist()), colour, 1.3)
-        return drawing
+        return add_footnote(drawing, "Each curve is one source's model, listed with its AUC (%).")
 
     def target_frames(self) -> VectorDrawing:
         drawing = VectorDrawing("AUC by the amount of the target's video")
-        panels = list(product(self._summary.methods_by_frames[:MOST_METHODS_BY_FRAMES], self._domains))
+        panels = list(product(self._summary.methods_by_frames[:MAX_METHODS_BY_FRAMES], self._domains))
         titles = [f"{_short(target)}: {method}" for method, target in panels]
         for place in _panels(
             drawing, titles, (_PLOT + 60, _PLOT + 30), self._draw_legend(drawing), len(self._domains)

@@ -7,22 +7,23 @@ from statistics import median_low
 import polars as pl
 
 from fastcdfg.sweeps.differences import method_names
+from fastcdfg.sweeps.results import SweepResults
 from fastcdfg.sweeps.summary import SUFFICIENT_POINTS, Summary, whole_mean
 
-_MOST_NAMES = 4
+MIN_EVENTS = 3  # in a domain's test clips, for its intervals to be trusted
+_MAX_NAMES = 4
 
 
 def findings(summary: Summary) -> list[str]:
     best = summary.methods[0]
     parts = [_failures(summary), _best_method(summary, best), _runner_up(summary), _sources(summary, best)]
-    parts += [_negative_transfer(summary), _hopeless_targets(summary), _video_needed(summary)]
+    parts += [_negative_transfer(summary), _targets_at_chance(summary), _video_needed(summary)]
+    parts.append(few_events(summary.sweep))
     return [sentence for part in parts for sentence in part]
 
 
 def _listed(names: Sequence[str]) -> str:
-    shown = (
-        [*names[:_MOST_NAMES], f"{len(names) - _MOST_NAMES} more"] if len(names) > _MOST_NAMES + 1 else names
-    )
+    shown = [*names[:_MAX_NAMES], f"{len(names) - _MAX_NAMES} more"] if len(names) > _MAX_NAMES + 1 else names
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
@@ -40,9 +41,9 @@ def _best_method(summary: Summary, best: str) -> Iterator[str]:
         return
     opening = f"The best method is “{best}”. It has" if len(summary.methods) > 1 else f"“{best}” has"
     if across is None:
-        yield f"{opening} an AUC of {own:.1f}."
+        yield f"{opening} an AUC of {own:.1f}%."
     else:
-        yield f"{opening} a mean AUC of {across:.1f} on other cameras, and {own:.1f} on its own."
+        yield f"{opening} a mean AUC of {across:.1f}% on other cameras, and {own:.1f}% on its own."
 
 
 def _runner_up(summary: Summary) -> Iterator[str]:
@@ -61,8 +62,10 @@ def _runner_up(summary: Summary) -> Iterator[str]:
         for row in paired.iter_rows(named=True)
         if (row["source"], row["target"], row["target_frames"]) in shown
     )
-    sentence = f"Next is “{leaders[1]}”, with {summary.mean_across(leaders[1]):.1f}."
-    if wins.total() == len(summary.pairs):
+    sentence = f"Next is “{leaders[1]}”, with {summary.mean_across(leaders[1]):.1f}%."
+    if wins[None] == len(summary.pairs):
+        sentence += " The difference between the two is within the noise for every pair of cameras."
+    elif wins.total() == len(summary.pairs):
         sentence += (
             f" Of the {wins.total()} pairs of cameras, the best method wins {wins[best]} and loses "
             f"{wins[second]}; the difference is within the noise for {wins[None]}."
@@ -94,15 +97,25 @@ def _negative_transfer(summary: Summary) -> Iterator[str]:
     judged = summary.sweep.generalization.drop_nulls("negative_transfer")
     if judged.height:
         harmed = judged.filter(pl.col("negative_transfer") & ~pl.col("negative_transfer_undecided")).height
-        yield f"A transfer is clearly worse than no transfer in {harmed:,} of {judged.height:,} cells."
+        count = f"{harmed:,}" if harmed else "none"
+        yield f"In {count} of the {judged.height:,} cells with a transfer, it clearly lowers the AUC."
 
 
-def _hopeless_targets(summary: Summary) -> Iterator[str]:
+def _targets_at_chance(summary: Summary) -> Iterator[str]:
     by_target = summary.sweep.ranking.group_by("target", maintain_order=True).agg(
         pl.col("beats_chance").any()
     )
     if names := by_target.filter(~pl.col("beats_chance"))["target"].to_list():
         yield f"Nothing is clearly above chance on {_listed(names)}."
+
+
+def few_events(sweep: SweepResults) -> Iterator[str]:
+    """No resampling of one or two events can show how other events would differ."""
+    if names := [name for name, domain in sweep.run["domains"].items() if domain["events"] < MIN_EVENTS]:
+        yield (
+            f"The test clips of {_listed(names)} hold fewer than {MIN_EVENTS} anomalous events, so the "
+            "intervals there are too narrow, and a difference that looks clear may not be."
+        )
 
 
 def _video_needed(summary: Summary) -> Iterator[str]:

@@ -12,7 +12,7 @@ from fastcdfg.sweeps.work import Outcome, Record
 
 log = logging.getLogger("fastcdfg")
 
-FOLDER = "cells"
+CELLS_FOLDER = "cells"
 _KIND, _VERSION = "sweep cells", 1
 
 
@@ -23,7 +23,7 @@ class Ledger:
     """
 
     def __init__(self, out: Path | None, wanted: Collection[str]) -> None:
-        self._folder = out / FOLDER if out else None
+        self._folder = out / CELLS_FOLDER if out else None
         self.records: dict[str, Record] = {}
         self.failures: dict[str, str] = {}
         self.seconds: Counter[str] = Counter()

@@ -14,6 +14,7 @@ def write_publication_tables(summary: Summary, folder: Path) -> None:
         *(build(summary.sweep, summary.wording) for build in long_views),
         *(views.matrix_view(summary, measure) for measure in views.MATRIX_MEASURES),
         views.method_view(summary),
+        views.difference_view(summary.sweep),
     ]:
         note = f"{summary.sweep.caution} {view.note}".lstrip()
         table = markdown_table(view.header, view.rows, view.first_number)

@@ -11,7 +11,7 @@ from fastcdfg.sweeps import figures, views
 from fastcdfg.sweeps.findings import findings
 from fastcdfg.sweeps.summary import Summary
 
-MOST_ROWS, RANKED_PER_TARGET = 300, 3
+MAX_ROWS, RANKED_PER_TARGET = 300, 3
 
 
 def write_report(summary: Summary, labels: Mapping[str, np.ndarray], out: Path) -> None:
@@ -25,8 +25,9 @@ def write_report(summary: Summary, labels: Mapping[str, np.ndarray], out: Path) 
         "sources": draw.sources() if summary.pairs else None,
         "roc": draw.roc_curves(labels),
     }
-    for drawing in filter(None, drawings.values() if sweep.caution else ()):
-        figures.add_caution(drawing, sweep.caution)
+    for drawing in drawings.values():
+        if drawing and sweep.caution:
+            figures.add_footnote(drawing, sweep.caution, is_caution=True)
     pictures = {name: drawing.svg() for name, drawing in drawings.items() if drawing}
     for name, drawing in drawings.items():
         svg, pdf = (out / "figures" / f"{name}.{suffix}" for suffix in ("svg", "pdf"))
@@ -38,11 +39,11 @@ def write_report(summary: Summary, labels: Mapping[str, np.ndarray], out: Path) 
             pdf.unlink(missing_ok=True)
     tables = [
         views.ranking_view(sweep, wording, per_target=RANKED_PER_TARGET),
-        views.detection_view(sweep, wording, most=MOST_ROWS),
-        views.difference_view(sweep, most=MOST_ROWS),
-        views.generalization_view(sweep, wording, most=MOST_ROWS),
-        views.comparison_view(sweep, wording, most=MOST_ROWS),
-        views.similarity_view(sweep, most=MOST_ROWS),
+        views.detection_view(sweep, wording, limit=MAX_ROWS),
+        views.difference_view(sweep, limit=MAX_ROWS),
+        views.generalization_view(sweep, wording, limit=MAX_ROWS),
+        views.comparison_view(sweep, wording, limit=MAX_ROWS),
+        views.similarity_view(sweep, limit=MAX_ROWS),
     ]
     write_page(
         out / "report.html",

@@ -18,6 +18,7 @@ from fastcdfg.sweeps.similarity import SOURCE_RANKING_COLUMNS
 
 FORMAT = 2
 TABLES = ("results", "generalization", "comparisons", "ranking", "similarity", "differences")
+NAMING_COLUMNS = ("descriptor", "transfer", "scorer")  # the settings whose values name a method
 SETTING_COLUMNS = {
     "descriptor": pl.String,
     "transfer": pl.String,
@@ -79,6 +80,8 @@ class SweepResults:
         return self.results.filter(pl.col("error").is_not_null())
 
     def write_tables(self, out: Path) -> None:
+        # Until it is written again, a folder with the tables of two sweeps cannot pass for a finished one.
+        (out / "run.json").unlink(missing_ok=True)
         types = {}
         for name in TABLES:
             table: pl.DataFrame = getattr(self, name)

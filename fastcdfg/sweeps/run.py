@@ -1,12 +1,10 @@
 """A sweep from start to end."""
 
 import logging
-import platform
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,39 +13,25 @@ from filelock import FileLock, Timeout
 from fastcdfg.datasets.domains import Domain, TrainFrames, open_domains
 from fastcdfg.descriptors import DescriptorChoice, needs_onnx, open_descriptor
 from fastcdfg.errors import InputError
-from fastcdfg.evaluation.bootstrap import RESAMPLES
-from fastcdfg.learn.own_estimators import OwnEstimator
-from fastcdfg.support.cache import content_key
 from fastcdfg.support.files import StrPath, check_output, check_outputs, is_scratch
 from fastcdfg.support.skipping import collecting_skipped
-from fastcdfg.support.versions import versions
-from fastcdfg.sweeps import ledger as kept
-from fastcdfg.sweeps.analysis import TestSets, analyse, bootstrap_seed
+from fastcdfg.sweeps.analysis import TestSets, analyse
 from fastcdfg.sweeps.cluster import ClusterRunner, cluster_runner
+from fastcdfg.sweeps.findings import few_events
 from fastcdfg.sweeps.grid import GRID_KEYS, Grid, check_size, make_grid
 from fastcdfg.sweeps.leakage import refuse_shared_footage
+from fastcdfg.sweeps.ledger import CELLS_FOLDER, Ledger
 from fastcdfg.sweeps.local import LocalRunner
 from fastcdfg.sweeps.plan import Cell, Plan
+from fastcdfg.sweeps.provenance import describe_run
 from fastcdfg.sweeps.publish import write_publication_tables
 from fastcdfg.sweeps.report import write_report
 from fastcdfg.sweeps.results import TABLES, SweepResults
 from fastcdfg.sweeps.summary import Summary
 from fastcdfg.sweeps.whole_methods import detector_cells, score_file_cells
-from fastcdfg.video import Clip, find_clips
-from fastcdfg_kernels.krylov import SEED
+from fastcdfg.video import find_clips
 
 log = logging.getLogger("fastcdfg")
-
-_LIBRARIES = (
-    "fastcdfg",
-    "numpy",
-    "numba",
-    "onnxruntime",
-    "onnxruntime-gpu",
-    "opencv-python-headless",
-    "av",
-    "pillow",
-)
 
 
 def sweep(
@@ -156,13 +140,13 @@ def _check_outputs(out: Path, grid: Grid, domains: list[Domain], config: StrPath
 @contextmanager
 def _reserved(out: Path) -> Iterator[None]:
     """Hold the folder for this sweep alone, and clear what a killed one left half written."""
-    check_output(out / kept.FOLDER / "lock")
+    check_output(out / CELLS_FOLDER / "lock")
     try:
-        lock = FileLock(out / kept.FOLDER / "lock").acquire(blocking=False)
+        lock = FileLock(out / CELLS_FOLDER / "lock").acquire(blocking=False)
     except Timeout as error:
         raise InputError(f"{out}: another sweep is writing to this folder") from error
     with lock:
-        for folder in (out, out / kept.FOLDER, out / "tables", out / "figures"):
+        for folder in (out, out / CELLS_FOLDER, out / "tables", out / "figures"):
             for scratch in filter(is_scratch, folder.glob("*")):
                 scratch.unlink()
         yield
@@ -185,7 +169,7 @@ def _run(
     score_files = [each for named in grid.scores.items() for each in score_file_cells(*named, domains)]
     cells = [cell for plan in plans for cell in plan.cells] + [cell for cell, _ in (*detectors, *score_files)]
     keys = [cell.key for cell in cells]
-    ledger = kept.Ledger(out, {*keys, *(job.key for plan in plans for job in plan.distances)})
+    ledger = Ledger(out, {*keys, *(job.key for plan in plans for job in plan.distances)})
     if reused := sum(key in ledger.records for key in keys):
         log.info("%d of %d cells are kept from an earlier run", reused, len(keys))
 
@@ -202,66 +186,16 @@ def _run(
         raise InputError(next(iter(causes)))
     for cause, count in causes.items():
         log.error("error: %d of %d cells failed: %s", count, len(keys), cause)
-    run = _describe_run(grid, plans, domains, runtime.device)
+    run = describe_run(grid, plans, domains, runtime.device)
     run |= {"skipped": skipped, "reused_cells": reused, "cells": keys}
     start, test_sets = time.perf_counter(), TestSets(domains)
     results = analyse(cells, plans, ledger, test_sets, run)
     run["seconds"] = dict(ledger.seconds) | {"measures": time.perf_counter() - start}
+    for sentence in few_events(results):
+        log.warning("warning: %s", sentence)
     if out:
         results.write_tables(out)
         summary = Summary(results)
         write_publication_tables(summary, out / "tables")
         write_report(summary, {name: test.labels for name, test in test_sets.items()}, out)
     return results
-
-
-def _describe_run(
-    grid: Grid, plans: Sequence[Plan], domains: Sequence[Domain], device: str
-) -> dict[str, Any]:
-    """What it takes to run the sweep again, and to tell whether its input has changed."""
-
-    def hashes(clips: Sequence[Clip]) -> list[dict[str, str]]:
-        return [{"clip": clip.name, "sha256": clip.digest} for clip in clips]
-
-    def label_hash(domain: Domain) -> str:
-        return content_key(domain.labels([clip.length for clip in domain.test]).tolist())
-
-    return {
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {"python": platform.python_version()} | versions(_LIBRARIES),
-        "platform": platform.platform(),
-        "device": device,
-        "threads": grid.runtime.threads,
-        "colour": grid.colour,
-        "fps": grid.fps,
-        "force_fps": grid.force_fps,
-        "train_frames": grid.train_frames,
-        "seeds": {"solvers": SEED, "bootstrap": {domain.name: bootstrap_seed(domain) for domain in domains}},
-        "resamples": RESAMPLES,
-        "settings": [settings.columns() for settings in grid.settings],
-        "fingerprints": {
-            role: {each.name: each.fingerprint for each in methods if isinstance(each, OwnEstimator)}
-            for role, methods in (
-                ("transfer", [settings.transfer for settings in grid.settings]),
-                ("scorer", [settings.scorer for settings in grid.settings]),
-            )
-        },
-        "target_frames": grid.target_frames,
-        "scores": {name: str(folder) for name, folder in grid.scores.items()},
-        "descriptors": [
-            {
-                "name": plan.name,
-                "precision": plan.descriptor.precision,
-                "identity": plan.descriptor.identity(domains[0].train[0]),
-            }
-            for plan in plans
-        ],
-        "domains": {
-            domain.name: {
-                "train": hashes(domain.train),
-                "test": hashes(domain.test),
-                "labels": label_hash(domain),
-            }
-            for domain in domains
-        },
-    }

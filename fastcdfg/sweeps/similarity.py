@@ -1,27 +1,18 @@
-"""Ranking sources for a camera that has no labels, by the distance between their normal frames."""
+"""The distance between two domains' normal frames, and how well it predicts the better source."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from fastcdfg.datasets.domains import training_clips
-from fastcdfg.descriptors import needs_onnx, open_descriptor
-from fastcdfg.descriptors.store import describe_clips
-from fastcdfg.errors import InputError
 from fastcdfg.evaluation.bootstrap import is_undecided
 from fastcdfg.evaluation.result_rows import Row
-from fastcdfg.learn.pipeline import require_same_width, with_min_deviation
-from fastcdfg.support.checks import as_list
-from fastcdfg.support.files import StrPath
-from fastcdfg.support.runtime import Runtime
-from fastcdfg.video import Clip
+from fastcdfg.learn.pipeline import require_same_width
 from fastcdfg_kernels.arrays import Array, array_namespace, to_host
 from fastcdfg_kernels.pairwise import Centred, centre_rows, mean_and_variance, mean_row, squared_distances
 
-MOST_ROWS = 1000  # of each domain, for the MMD, whose cost grows with their square
+MAX_ROWS = 1000  # of each domain, for the MMD, whose cost grows with their square
 SOURCE_RANKING_COLUMNS = {
     "distance": pl.Float64,
     **dict.fromkeys(("distance_rank", "clearly_better_than", "also_nearer_than"), pl.Int64),
@@ -30,7 +21,7 @@ SOURCE_RANKING_COLUMNS = {
 
 def energy_distance(first: Array, second: Array) -> float:
     """2 E|x - y| - E|x - x'| - E|y - y'|: the MMD whose kernel needs no bandwidth. 0 for equal samples."""
-    parts = [rows[:: -(-rows.shape[0] // MOST_ROWS), :] for rows in (first, second)]
+    parts = [rows[:: -(-rows.shape[0] // MAX_ROWS), :] for rows in (first, second)]
     xp, centre = array_namespace(first), mean_row(parts)
     one, other = (centre_rows([rows], centre) for rows in parts)
 
@@ -110,45 +101,3 @@ def similarity_table(
 def rank_agreement(similarity: pl.DataFrame) -> tuple[int, int]:
     """How many pairs of sources the distance puts in the labels' order, of those that labels tell apart."""
     return int(similarity["also_nearer_than"].sum()), int(similarity["clearly_better_than"].sum())
-
-
-def rank_sources(
-    target: StrPath,
-    sources: Iterable[StrPath] | Mapping[str, StrPath],
-    descriptor: StrPath = "vgg19",
-    *,
-    device: str = "auto",
-    precision: str = "auto",
-    threads: int | None = None,
-    fps: float | None = None,
-    force_fps: float | None = None,
-    weights: StrPath | None = None,
-    progress: bool = False,
-) -> pl.DataFrame:
-    """The columns rank, source, mmd and distance, by distance. Each path is a domain, a clip or a folder."""
-    if not isinstance(sources, Mapping):
-        sources = {os.fspath(path): path for path in as_list(sources)}
-    if not sources:
-        raise InputError("no source was given")
-    own, others = (
-        training_clips(target, fps, force_fps),
-        [training_clips(path, fps, force_fps) for path in sources.values()],
-    )
-    runtime = Runtime(device, precision, threads, weights).with_chosen_device(
-        needs_onnx=needs_onnx(descriptor)
-    )
-    opened = open_descriptor(descriptor, runtime)
-
-    def vectors(clips: list[Clip]) -> np.ndarray:
-        described = describe_clips(opened, clips, progress=progress)
-        scene = opened.fit_scene(described)
-        rows = np.concatenate([to_host(scene.vectors(rows)) for rows in described])
-        return np.asarray(with_min_deviation(rows, opened.min_deviation))
-
-    with runtime.limited():
-        rows = vectors(own)
-        found = [
-            (name, *distances(vectors(clips), rows)) for name, clips in zip(sources, others, strict=True)
-        ]
-    table = pl.DataFrame(found, ["source", "mmd", "distance"], orient="row")
-    return table.sort("distance", maintain_order=True).with_row_index("rank", 1)

@@ -9,11 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcdfg.evaluation.result_rows import Row
-from fastcdfg.sweeps.results import SETTING_COLUMNS, SweepResults
+from fastcdfg.sweeps.results import NAMING_COLUMNS, SETTING_COLUMNS, SweepResults
 
 SUFFICIENT_POINTS = 1.0  # of AUC; so near to the result with the most video, more video is not worth having
-
-_NAMING_COLUMNS = ("descriptor", "transfer", "scorer")
 
 
 class Wording:
@@ -42,7 +40,7 @@ class Wording:
             given["descriptor"] = self._short[given["descriptor"]]
         if row.get("scorer") == "detector":
             given.pop("descriptor", None)
-        names = [given.pop(name) for name in _NAMING_COLUMNS if name in given]
+        names = [given.pop(name) for name in NAMING_COLUMNS if name in given]
         return ", ".join([*names, *(f"{name}={v}" for name, v in given.items() if name != "target_frames")])
 
     def setting(self, row: Row) -> str:
@@ -67,7 +65,7 @@ class VideoNeeded(NamedTuple):
 
 
 class Summary:
-    """`methods` are in order of merit. Those with a failed cell have no mean, and come last."""
+    """`methods` are sorted by their mean AUC. Those with a failed cell have no mean, and come last."""
 
     def __init__(self, sweep: SweepResults) -> None:
         self.sweep, self.wording = sweep, Wording(sweep)
@@ -83,9 +81,9 @@ class Summary:
             curve = self._curves.setdefault((self.wording.method(row), *pair), {})
             curve[row["target_frames_used"] or 0] = gaps.get((self.wording.setting(row), *pair), {}) | row
         self._cells = {place: curve[max(curve)] for place, curve in self._curves.items()}
-        self.methods = sorted(dict.fromkeys(method for method, _, _ in self._cells), key=self._demerit)
+        self.methods = sorted(dict.fromkeys(method for method, _, _ in self._cells), key=self._sort_key)
 
-    def _demerit(self, method: str) -> tuple[int, float]:
+    def _sort_key(self, method: str) -> tuple[int, float]:
         mean = self.mean_across(method) if self.pairs else self.mean_own(method)
         return self.failed_cells(method), -(mean or 0)
 

@@ -38,20 +38,22 @@ def _verdict(value: bool | None, undecided: bool | None, words: Sequence[str] = 
     return "–" if value is None else "undecided" if undecided else words[value]
 
 
-def _rows(table: pl.DataFrame, most: int | None = None) -> Iterator[Row]:
-    return table[:most].iter_rows(named=True)
+def _rows(table: pl.DataFrame, limit: int | None = None) -> Iterator[Row]:
+    return table[:limit].iter_rows(named=True)
 
 
-def _cut_note(table: pl.DataFrame, most: int | None, name: str) -> str:
-    is_cut = most is not None and table.height > most
-    return f" These are the first {most} of {table.height:,} rows; {name}.csv has them all." if is_cut else ""
+def _cut_note(table: pl.DataFrame, limit: int | None, name: str) -> str:
+    is_cut = limit is not None and table.height > limit
+    return (
+        f" These are the first {limit} of {table.height:,} rows; {name}.csv has them all." if is_cut else ""
+    )
 
 
 def _settings_note(wording: Wording) -> str:
     return f" Settings: {wording.shared}." if wording.shared else ""
 
 
-def detection_view(sweep: SweepResults, wording: Wording, *, most: int | None = None) -> TableView:
+def detection_view(sweep: SweepResults, wording: Wording, *, limit: int | None = None) -> TableView:
     def measures(row: Row) -> list[str]:
         return [
             _with_interval(row, "auc"),
@@ -67,17 +69,16 @@ def detection_view(sweep: SweepResults, wording: Wording, *, most: int | None = 
             wording.setting(row),
             *(["failed"] * 4 if row["error"] else measures(row)),
         ]
-        for row in _rows(sweep.results.sort("target", "source", maintain_order=True), most)
+        for row in _rows(sweep.results.sort("target", "source", maintain_order=True), limit)
     ]
-    note = (
-        f"In percent, with 95% intervals.{_settings_note(wording)}{_cut_note(sweep.results, most, 'results')}"
-    )
+    note = f"In percent, with 95% intervals.{_settings_note(wording)}"
+    note += _cut_note(sweep.results, limit, "results")
     header = ["source", "target", "method", "AUC", "EER", "macro AUC", "AP"]
     return TableView("results", "Detection", note, header, rows, 3)
 
 
 def generalization_view(
-    sweep: SweepResults, wording: Wording, *, brief: bool = False, most: int | None = None
+    sweep: SweepResults, wording: Wording, *, brief: bool = False, limit: int | None = None
 ) -> TableView:
     measures = {"g_part_auc": "G_part", "g_comp_auc": "G_comp"}
     if not brief:
@@ -86,35 +87,36 @@ def generalization_view(
         [row["source"], row["target"], wording.setting(row), figure(row["source_auc"]), figure(row["auc"])]
         + [figure(row[name]) if brief else _with_interval(row, name) for name in measures]
         + [_verdict(row["negative_transfer"], row["negative_transfer_undecided"])]
-        for row in _rows(sweep.generalization.sort("target", "source", maintain_order=True), most)
+        for row in _rows(sweep.generalization.sort("target", "source", maintain_order=True), limit)
     ]
     header = ["source", "target", "method", "own AUC", "AUC", *measures.values(), "negative transfer"]
     note = (
-        "Lower G is better, but a detector at chance has a G of 0 too, so read it beside the AUC. "
+        "AUC is in percent, and G in percentage points. Lower G is better, but a detector at chance has a G "
+        "of 0 too, so read it beside the AUC. "
         "Negative transfer is a lower AUC than with no transfer."
     )
-    note += _cut_note(sweep.generalization, most, "generalization")
+    note += _cut_note(sweep.generalization, limit, "generalization")
     return TableView("generalization", "Generalization", note, header, rows, 3)
 
 
-def comparison_view(sweep: SweepResults, wording: Wording, *, most: int | None = None) -> TableView:
+def comparison_view(sweep: SweepResults, wording: Wording, *, limit: int | None = None) -> TableView:
     shown = sweep.comparisons.filter((pl.col("metric") == "auc") & (pl.col("method") > pl.col("other")))
     rows = [
         [row["a"], row["b"], f"{row['method']} vs {row['other']} {wording.setting(row)}".strip()]
         + [f"{figure(row['method_auc'])} vs {figure(row['other_auc'])}"]
         + [_verdict(row[f"inequality_{n}"], row[f"undecided_{n}"]) for n in INEQUALITIES]
-        for row in _rows(shown, most)
+        for row in _rows(shown, limit)
     ]
     header = ["A", "B", "transfers", "AUC across", "smaller gap, A to B", "B to A", "both ways"]
     note = (
         "Whether the first transfer has the smaller gap in AUC: G_part each way, and then G_comp. "
-        "Undecided means within the noise."
+        "AUC is in percent. Undecided means within the noise."
     )
-    note += _cut_note(shown, most, "comparisons")
+    note += _cut_note(shown, limit, "comparisons")
     return TableView("comparisons", "Transfers compared by their gaps", note, header, rows, 3)
 
 
-def difference_view(sweep: SweepResults, *, most: int | None = None) -> TableView:
+def difference_view(sweep: SweepResults, *, limit: int | None = None) -> TableView:
     table = sweep.differences.sort("undecided", "target", "source", maintain_order=True)
     rows = [
         [
@@ -125,11 +127,11 @@ def difference_view(sweep: SweepResults, *, most: int | None = None) -> TableVie
             _with_interval(row, "auc_difference"),
             "no" if row["undecided"] else "yes",
         ]
-        for row in _rows(table, most)
+        for row in _rows(table, limit)
     ]
     header = ["source", "target", "better method", "other method", "points of AUC ahead", "beyond the noise"]
     note = "Two methods on the same resamples, with 95% intervals. Clear differences come first."
-    note += _cut_note(table, most, "differences")
+    note += _cut_note(table, limit, "differences")
     return TableView("differences", "Methods compared by their AUC", note, header, rows, 4)
 
 
@@ -148,14 +150,15 @@ def ranking_view(sweep: SweepResults, wording: Wording, *, per_target: int | Non
         for row in _rows(table)
     ]
     note = (
-        "By AUC. A detector whose interval reaches 50 cannot win; undecided is within the noise of the best."
+        "By AUC, in percent, with 95% intervals. A method whose interval reaches 50% cannot win. Undecided "
+        "means within the noise of the best."
     )
     return TableView(
         "ranking", "Which source to use", note, ["target", "source", "method", "AUC", "standing"], rows, 3
     )
 
 
-def similarity_view(sweep: SweepResults, *, most: int | None = None) -> TableView:
+def similarity_view(sweep: SweepResults, *, limit: int | None = None) -> TableView:
     rows = [
         [
             row["descriptor"],
@@ -166,13 +169,16 @@ def similarity_view(sweep: SweepResults, *, most: int | None = None) -> TableVie
             figure(row["mean_auc"]),
             str(row["labelled_rank"] or "–"),
         ]
-        for row in _rows(sweep.similarity, most)
+        for row in _rows(sweep.similarity, limit)
     ]
-    note = "Sources by the distance of their normal frames from the target's, beside their mean AUC."
+    note = (
+        "Sources by the distance of their normal frames from the target's, in the units of the descriptor's "
+    )
+    note += "features, beside their mean AUC in percent."
     in_order, pairs = rank_agreement(sweep.similarity)
     if pairs:
         note += f" It puts in order {in_order} of the {pairs} pairs of sources that the labels tell apart."
-    note += _cut_note(sweep.similarity, most, "similarity")
+    note += _cut_note(sweep.similarity, limit, "similarity")
     header = ["descriptor", "target", "source", "distance", "rank by distance", "mean AUC", "rank by AUC"]
     return TableView("similarity", "Sources ranked without labels", note, header, rows, 3)
 
@@ -186,7 +192,8 @@ def matrix_view(summary: Summary, measure: str) -> TableView:
             mean = whole_mean(cell.get(measure) for cell in cells if cell["target"] != source)
             values = ["failed" if cell["error"] else figure(cell.get(measure)) for cell in cells]
             rows.append([method if source == summary.domains[0] else "", source, *values, figure(mean)])
-    note = "In percent, with a column for each target. The mean is over the other targets."
+    unit = "percentage points" if measure.startswith("g_") else "percent"
+    note = f"In {unit}, with a column for each target. The mean is over the other targets."
     note += _settings_note(summary.wording)
     title = f"{MATRIX_MEASURES[measure]} by source and target"
     return TableView(
@@ -202,8 +209,8 @@ def method_view(summary: Summary) -> TableView:
         for method in summary.methods
     ]
     note = (
-        "Means in percent. Own AUC is on the source itself, and the others are over all pairs of different "
-        "cameras. There is no mean where a cell failed or lacks the measure."
+        "Means in percent, and G_part in percentage points. Own AUC is on the source itself, and the others "
+        "are over all pairs of different cameras. There is no mean where a cell failed or lacks the measure."
     )
     header = ["method", "own AUC", *MATRIX_MEASURES.values(), "failed cells"]
     return TableView("methods", "Methods", note, header, rows, 1)
@@ -224,9 +231,9 @@ def video_needed_view(summary: Summary) -> TableView:
             )
             rows.append([method, target, *found])
     note = (
-        "The goal is the AUC with no source and the most frames. The counts are the fewest frames from "
-        f"which on the AUC stays within {SUFFICIENT_POINTS:g} point of the goal, or above it. A typical "
-        "source is the median one."
+        "The goal is the AUC, in percent, with no source and the most frames. The counts are the fewest "
+        f"frames from which on the AUC stays within {SUFFICIENT_POINTS:g} point of the goal, or above it. "
+        "A typical source is the median one."
     )
     header = ["method", "target", "goal", "frames with no source", "with a typical source"]
     return TableView("video_needed", "How much video a new camera needs", note, header, rows, 2)

@@ -139,3 +139,13 @@ def test_agreement_counts_only_the_pairs_that_the_labels_tell_apart():
     )
     assert rank_agreement(table) == (1, 2)
     assert table.select("source", "labelled_rank").rows() == [("d", None), ("b", 2), ("c", 3), ("a", 1)]
+
+
+def test_a_domain_with_too_few_events_for_its_intervals_is_named(reported, scenes, network, tmp_path, caplog):
+    assert not any("anomalous events" in sentence for sentence in findings(Summary(reported[0])))
+    camera = shutil.copytree(scenes[0], tmp_path / "rare")
+    (camera / "labels.csv").write_text("clip,first,last\nclip01,15,20\nclip02,1,5\n")
+    results = sweep(camera, descriptor=network, transfer="none")
+    assert results.run["domains"]["rare"]["events"] == 2
+    assert "warning: The test clips of rare hold fewer than 3" in caplog.text
+    assert "too narrow" in findings(Summary(results))[-1]

@@ -3,9 +3,11 @@ import errno
 import json
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
+import traceback
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -24,6 +26,7 @@ from fastcdfg.learn.pipeline import fit_vectors
 from fastcdfg.learn.settings import Settings
 from fastcdfg.support.markup import latex_text, markdown_text
 from fastcdfg.sweeps import ledger, work
+from fastcdfg.sweeps import results as results_module
 from fastcdfg.sweeps.results import TABLES
 from tests import naive
 from tests.samples import write_images
@@ -107,6 +110,46 @@ def test_a_stored_sweep_of_format_1_opens():
     assert loaded.results.select("scorer", "target_frames", "ap").unique().rows() == [("svm", None, None)]
     assert loaded.results["auc"].count() == 8 and loaded.differences.is_empty()
     assert [len(scores) for scores in loaded.scores] == [60] * 8
+
+
+def test_a_stored_sweep_of_format_2_opens_whole():
+    folder = Path(__file__).parent / "stored" / "sweep-2"
+    loaded = load_results(folder)
+    for name in TABLES:
+        table = getattr(loaded, name)
+        assert_frame_equal(table, pl.read_csv(folder / f"{name}.csv", schema=table.schema))
+        assert table.height
+    assert set(loaded.results["scorer"]) == {"svm", "detector"} and not loaded.skipped
+    assert set(loaded.results["target_frames"]) == {None} and loaded.results["ap"].null_count() == 0
+    labels = {
+        name: np.array(flags) for name, flags in json.loads((folder / "labels.json").read_text()).items()
+    }
+    aucs = map(roc_auc_score, map(labels.get, loaded.results["target"]), loaded.scores)
+    np.testing.assert_allclose(100 * np.array(list(aucs)), loaded.results["auc"])
+
+
+def test_a_sweep_that_stops_between_its_tables_leaves_no_mixed_folder(swept, tmp_path, monkeypatch):
+    out, write = shutil.copytree(swept[1], tmp_path / "out"), results_module.write_csv
+
+    def write_first(table, path):
+        if path.stem != TABLES[0]:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(table.head(1), path)
+
+    monkeypatch.setattr(results_module, "write_csv", write_first)
+    with pytest.raises(OSError, match="No space"):
+        swept[0].write_tables(out)
+    with pytest.raises(InputError, match="not the folder of a finished sweep"):
+        load_results(out)
+
+
+def test_a_schedulers_password_is_in_no_error(scenes, network):
+    pytest.importorskip("distributed")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        mistyped = f"tpc://admin:hunter2@127.0.0.1:{server.getsockname()[1]}"
+        with pytest.raises(InputError, match="no Dask scheduler") as raised:
+            sweep(scenes[0], descriptor=network, scheduler=mistyped)
+    assert "hunter2" not in "".join(traceback.format_exception(raised.type, raised.value, None))
 
 
 def test_g_lies_in_its_interval_and_chance_never_ranks(swept):

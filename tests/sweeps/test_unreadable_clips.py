@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -25,7 +26,7 @@ def test_a_sweep_skips_unreadable_clips_marks_every_output_and_is_whole_once_rep
     options = {"descriptor": network, "transfer": ["none", "pca"]}
     line = ["sweep", camera, scenes[1], "--descriptor", network, "--transfer=none", "--transfer=pca"]
     done = command(*line, "--out", out, status=1)
-    assert sum(line.startswith("warning:") for line in done.stderr.splitlines()) == 2
+    assert len(re.findall("^warning: .*; it is skipped$", done.stderr, re.MULTILINE)) == 2
     assert done.stderr.splitlines()[-1].startswith("error:")
     skipped = [str(camera / "test/clip02.mp4"), str(camera / "train/midway")]
     assert load_results(out).skipped == skipped
