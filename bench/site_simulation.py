@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fastcdfg.video import Clip, Frame
-from fastcdfg.video.camera import Camera, Outage, PacketLoss, Recovery, TimedPacket
+from fastcdfg.video.camera import Camera, Outage, PacketLoss, Recovery
+from fastcdfg.video.remux import TimedPacket
 from fastcdfg.video.timing import FALLBACK_INTERVAL
 
 

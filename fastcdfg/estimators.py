@@ -82,10 +82,12 @@ class PCA(_Projector):
         self.n_components = n_components
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit on rows of shape (samples, features). `y` is ignored."""
         self._fit(X)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Fit, and return the projection of `X`, of shape (samples, n_components_)."""
         return self._fit(X)
 
     def _fit(self, X: Any) -> Array:
@@ -128,12 +130,15 @@ class TCA(_Projector):
         self.n_components, self.kernel, self.gamma, self.mu = n_components, kernel, gamma, mu
 
     def fit(self, X: Any, y: Any = None, *, target: Any = None) -> Self:
-        """Fit on the source's rows `X` and the `target`'s. Without a target, it adapts to nothing."""
+        """Fit on the source's rows `X` and the `target`'s, each of shape (samples, features).
+
+        Without a target, it adapts to nothing.
+        """
         self._fit(X, y, target)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, *, target: Any = None) -> Array:
-        """Fit, and return the projection of `X`."""
+        """Fit, and return the projection of `X`, of shape (samples, n_components_)."""
         return self._fit(X, y, target)
 
     def _fit(self, X: Any, y: Any, target: Any) -> Array:
@@ -184,7 +189,7 @@ class OneClassSVM(OutlierMixin, BaseEstimator):
         self.nu, self.kernel, self.gamma, self.tol = nu, kernel, gamma, tol
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit on normal rows. A linear fit whose solution is w = 0 is refused."""
+        """Fit on normal rows of shape (samples, features). A linear solution of w = 0 is refused."""
         rows = _checked(self, X, reset=True)
         nu, tolerance = positive("nu", self.nu, 1), positive("tol", self.tol)
         problem = SvmProblem(rows, choice("kernel", self.kernel, settings.KERNELS), self._gamma_for(rows))
@@ -211,21 +216,24 @@ class OneClassSVM(OutlierMixin, BaseEstimator):
         return self.scorer_.direction[None, :]
 
     def score_samples(self, X: Any) -> Array:
-        """The weighted sum of kernel values: higher is more normal."""
+        """The weighted sum of kernel values, of shape (samples,): higher is more normal."""
         check_is_fitted(self)
         return self.scorer_.kernel_sums(_checked(self, X, reset=False))
 
     def decision_function(self, X: Any) -> Array:
-        """Positive inside the boundary, and negative outside."""
+        """Of shape (samples,): positive inside the boundary, and negative outside."""
         return self.score_samples(X) - float(self.offset_[0])
 
     def predict(self, X: Any) -> Array:
-        """1 for normal rows, and -1 for outliers."""
+        """Of shape (samples,): 1 for normal rows, and -1 for outliers."""
         decisions = self.decision_function(X)
         xp = array_namespace(decisions)
         return 2 * xp.astype(decisions >= 0, xp.int64) - 1
 
     def anomaly_score(self, X: Any) -> Array:
-        """Higher is more anomalous. Rank by this: far from the training rows, RBF decision values all tie."""
+        """Of shape (samples,): higher is more anomalous.
+
+        Rank by this, because RBF decision values all tie far from the training rows.
+        """
         check_is_fitted(self)
         return self.scorer_.anomaly_scores(_checked(self, X, reset=False))

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+import fastcdfg
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -52,3 +54,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_python_reference_has_every_public_name_and_each_has_a_docstring():
+    reference = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    assert [name for name in fastcdfg.__all__ if not re.search(rf"`(fastcdfg\.)?{name}\b", reference)] == []
+    assert [name for name in fastcdfg.__all__ if not getattr(fastcdfg, name).__doc__] == []

@@ -207,6 +207,7 @@ class Detector:
     ) -> ClipScores:
         """A score and an alarm for each frame of one clip, its events and, with `heat`, its heat maps.
 
+        `score` and `alarm` have the shape (frames,), and `heat` has (frames, rows, columns).
         Something new that has not moved for `still` seconds is reported as a left object.
         """
         found = find_clips(clip, fps, force_fps)

@@ -40,9 +40,10 @@ def evaluate(
 
     `scores` is a CSV file, or what `Detector.score` or `score_clips` returned. `labels` is a domain, or
     labels in any form. Alarms, or the file `events`, add the measures by the event. `heat` is a folder of
-    heat maps, and adds the measures against masks. `fps` is the rate of clips whose rate is not known
-    otherwise. `train_frames` leaves out the first frames of a domain of one video.
-    A measure that the input does not define is None.
+    heat maps, and adds the measures against masks. `fps` is the frames a second of clips that state
+    no rate. `train_frames` leaves out the first frames of a domain of one video.
+
+    The keys are those of `evaluate --json`. A measure that the input does not define is None.
     """
     fps = None if fps is None else positive("fps", fps)
     if isinstance(scores, str | os.PathLike):

@@ -18,12 +18,15 @@ INEQUALITIES = (5, 6, 7)
 
 
 def g_part(on_source: ArrayLike, on_target: ArrayLike) -> Any:
-    """Equation 3: the gap between one detector's AUC or EER on its own domain and on another."""
+    """The gap between one detector's AUC or EER on its own domain and on another (the paper's equation 3).
+
+    It takes numbers or arrays of one shape, and the result has their shape and their unit.
+    """
     return np.abs(np.subtract(on_source, on_target, dtype=float))
 
 
 def g_comp(a_on_a: ArrayLike, a_on_b: ArrayLike, b_on_b: ArrayLike, b_on_a: ArrayLike) -> Any:
-    """Equation 4: the mean of G_part in the two directions."""
+    """The mean of `g_part` in the two directions (equation 4), in the arguments' shape and unit."""
     return (g_part(a_on_a, a_on_b) + g_part(b_on_b, b_on_a)) / 2
 
 

@@ -28,25 +28,29 @@ class Roc(NamedTuple):
 
 
 def roc(labels: ArrayLike, scores: ArrayLike) -> Roc:
-    """The ROC curve for labels that are 1 or True where a frame is anomalous."""
+    """The ROC curve, whose rates run from 0 to 1.
+
+    `labels` and `scores` have the shape (frames,). A label is 1 or True where the frame is anomalous.
+    """
     false_alarms, hits = _counts_above(labels, scores)
     return Roc(np.append(0, false_alarms / false_alarms[-1]), np.append(0, hits / hits[-1]))
 
 
 def auc(labels: ArrayLike, scores: ArrayLike) -> float:
-    """The area under the ROC curve, in percent."""
+    """The area under the ROC curve, in percent. The arguments are as for `roc`, of shape (frames,)."""
     return roc(labels, scores).auc
 
 
 def eer(labels: ArrayLike, scores: ArrayLike) -> float:
-    """The equal error rate, in percent."""
+    """The equal error rate, in percent. The arguments are as for `roc`, of shape (frames,)."""
     return roc(labels, scores).eer
 
 
 def average_precision(labels: ArrayLike, scores: ArrayLike) -> float:
     """The precision at each threshold, weighted by the recall that it adds, in percent.
 
-    This is scikit-learn's `average_precision_score`: the curve is not interpolated.
+    This is scikit-learn's `average_precision_score`: the curve is not interpolated. `labels` and `scores`
+    have the shape (frames,).
     """
     false_alarms, hits = _counts_above(labels, scores)
     return 100 * float(np.diff(hits, prepend=0) @ (hits / (hits + false_alarms)) / hits[-1])

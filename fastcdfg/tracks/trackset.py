@@ -99,7 +99,7 @@ class Tracks:
             video_names, id_names = videos.unique().sort(), rows["id"].unique().sort()
             video_codes = videos.cast(pl.Enum(video_names)).to_physical().cast(pl.Int64)
             codes, starts, values = _grouped(
-                video_codes * len(id_names) + id_names.search_sorted(rows["id"]), values
+                video_codes * len(id_names) + id_names.search_sorted(rows["id"]).cast(pl.Int64), values
             )
             videos, ids = video_names.gather(codes // len(id_names)), id_names.gather(codes % len(id_names))
         frames = values["frame"].to_numpy()

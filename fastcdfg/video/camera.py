@@ -34,8 +34,6 @@ from fastcdfg.video.timeline import Timeline
 from fastcdfg.video.timing import FALLBACK_INTERVAL
 from fastcdfg.video.tls import check_certificate
 
-__all__ = ["Camera", "Outage", "PacketLoss", "Recovery", "TimedPacket"]
-
 log = logging.getLogger("fastcdfg")
 
 FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.5, 15.0
@@ -58,6 +56,9 @@ class Outage(NamedTuple):
             f"; the next try is in {REFUSED_RETRY_SECONDS / 60:g} minutes, so that the camera does not lock"
         )
         return self.cause + (wait if self.is_refused else "")
+
+    def warn(self, camera: str) -> None:
+        log.warning("warning: %s: an outage after frame %d: %s", camera, self.frame, self.reason)
 
 
 class Recovery(NamedTuple):
@@ -112,7 +113,10 @@ class Camera:
         return self.clip.fps if self.clip else self._timeline.fps
 
     def read(self) -> Generator[Frame | Outage | Recovery | PacketLoss, None, None]:
-        """Frames, and what befalls them. It ends when `stop` is set, or with a file or a recording."""
+        """Frames, with each outage, recovery and loss of packets among them.
+
+        It ends when `stop` is set, or when a file or a recording does.
+        """
         was_damaged = False
         for item in self._read_clip(self.clip) if self.clip else self._reconnecting():
             if not isinstance(item, ReceivedFrame):
@@ -131,7 +135,7 @@ class Camera:
             if isinstance(item, Frame):
                 yield item
             elif isinstance(item, Outage):
-                log.warning("warning: %s: an outage after frame %d: %s", self.name, item.frame, item.reason)
+                item.warn(self.name)
             elif isinstance(item, PacketLoss) and self.is_live:
                 log.warning("warning: %s: packets were lost, and frame %d is damaged", self.name, item.frame)
 

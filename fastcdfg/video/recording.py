@@ -71,9 +71,7 @@ def record(address: str, minutes: float, fps: float | None, certificate: StrPath
                 if isinstance(item, Outage) and not camera.delivered:
                     raise InputError(f"{camera.name}: {item.cause}")
                 if isinstance(item, Outage):
-                    log.warning(
-                        "warning: %s: an outage after frame %d: %s", camera.name, item.frame, item.reason
-                    )
+                    item.warn(camera.name)
                 elif isinstance(item, Frame):
                     if item.seconds is None:
                         raise InputError(f"{camera.name}: the frame rate is unknown; give it with --fps")
