@@ -1,10 +1,6 @@
 """The default detector's speed, start-up and memory."""
 
-import subprocess
-import sys
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -13,7 +9,7 @@ import cv2
 import numpy as np
 
 from bench.inputs import FPS, write_video
-from bench.record import Section, best_time, require_agreement, time_command
+from bench.record import Section, best_time, command_megabytes, require_agreement, time_command
 from fastcdfg import Detector, score_clips
 from fastcdfg.datasets.domains import Domain
 
@@ -67,28 +63,12 @@ def _speed(
     )
 
 
-def _peak_megabytes(*arguments: object) -> float:
-    """Of a command and its workers, in a new process where no memory is left over from earlier work."""
-    import psutil
-
-    line = [sys.executable, "-m", "fastcdfg", *map(str, arguments)]
-    peak = 0
-    with psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
-            time.sleep(0.02)
-        if process.returncode:
-            raise AssertionError(f"fastcdfg {arguments[0]} failed")
-    return peak / 1e6
-
-
 def _fitting(frames: list[np.ndarray], scratch: Path, quick: bool) -> Section:
     length = 20 if quick else 3000
     clip = write_video(scratch / "long.mp4", islice(cycle(frames), length), SMALL, 400_000)
     rows: list[dict[str, str | float | int | None]] = []
     for copies in (2,) if quick else (1, 3, 15):
-        fit = partial(_peak_megabytes, "fit", *[clip] * copies, "--out", scratch / "long.model")
+        fit = partial(command_megabytes, "fit", *[clip] * copies, "--out", scratch / "long.model")
         seconds, megabytes = best_time(fit, 1)
         rows.append({"frames": length * copies, "seconds": seconds, "peak MB": megabytes})
     method = "The fit command on copies of one 360 × 240 H.264 clip."

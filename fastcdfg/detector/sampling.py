@@ -171,11 +171,7 @@ class _Sampler:
     def read(self, job: tuple[Clip, int], runtime: Runtime, advance: Advance) -> list[_SampledFrame]:
         """A job is a clip, and the number of frames in the clips before it."""
         (clip, start), warm_up = job, min(WARM_UP_FRAMES, self.period - RUN_FRAMES)
-        frames = (
-            frame
-            for frame in clip.frames()
-            if (start + frame.number - 1 + warm_up) % self.period < RUN_FRAMES + warm_up
-        )
+        frames = clip.frames((start + np.arange(clip.length) + warm_up) % self.period < RUN_FRAMES + warm_up)
         describer = FrameDescriber(self.view, self.cues, clip.fps or self.fps, clip)
         kept: list[_SampledFrame] = []
         runs, offset = divmod(start, self.period)

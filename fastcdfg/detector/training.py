@@ -16,6 +16,7 @@ from fastcdfg.detector.untidy import MAX_SHARE, find_incidents
 from fastcdfg.detector.view import View
 from fastcdfg.evaluation.event_counts import runs
 from fastcdfg.learn.threshold import alarm_threshold
+from fastcdfg.support.runtime import map_on_threads
 from fastcdfg.video import Clip
 from fastcdfg.video.stabilization import reference_view
 
@@ -95,12 +96,13 @@ def _fit_cues(
     cues: Sequence[ScoringCue], sample: TrainingSample, kept: np.ndarray, source: TrainingSample | None
 ) -> np.ndarray:
     """Fit on the kept frames, and return their held-out scores, (cues, frames)."""
-    return np.array(
-        [
-            cue.fit(sample.described[index].select(kept), source.described[index] if source else None)
-            for index, cue in enumerate(cues)
-        ]
-    )
+
+    def fit(index: int) -> np.ndarray:
+        return cues[index].fit(
+            sample.described[index].select(kept), source.described[index] if source else None
+        )
+
+    return np.array(map_on_threads(fit, range(len(cues))))
 
 
 def _without_incidents(

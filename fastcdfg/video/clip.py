@@ -119,6 +119,10 @@ class Clip(ABC):
     def _decode(self) -> Iterator[Frame | np.ndarray | Damage]:
         """An item for each frame. An array is timed by the clip's rate."""
 
+    def _decode_some(self, wanted: np.ndarray) -> Iterator[Frame | np.ndarray | Damage | None]:
+        """The same, where None may stand for a frame that is not `wanted`."""
+        return self._decode()
+
     @cached_property
     def digest(self) -> str:
         """A hash of the content alone: a clip keeps it when moved or renamed."""
@@ -144,17 +148,25 @@ class Clip(ABC):
         """The time of the frame with this index from 0, or None if the rate is unknown."""
         return index / self.fps if self.fps else None
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self, wanted: np.ndarray | None = None) -> Iterator[Frame]:
         """Every frame, numbered from 1, and all of the first one's size.
 
         The nearest earlier good frame (at the start, the first) stands in for one that cannot be decoded,
         so that labels stay aligned. `warnings` names those, once the stream has been read.
+        `wanted`, a boolean for each frame, picks some frames, and spares decoding the others where it can.
         """
+        if wanted is None or wanted.all():
+            return self._numbered(self._decode())
+        frames = self._numbered(self._decode_some(wanted))
+        return (frame for frame in frames if frame.number <= len(wanted) and wanted[frame.number - 1])
+
+    def _numbered(self, items: Iterator[Frame | np.ndarray | Damage | None]) -> Iterator[Frame]:
         self.warnings = []
         last: Pixels | None = None
         lost: list[tuple[int, float | None]] = []
-        decoded = staged("decode", self._decode()) if self.is_encoded else self._decode()
-        for number, item in enumerate(decoded, 1):
+        for number, item in enumerate(staged("decode", items) if self.is_encoded else items, 1):
+            if item is None:
+                continue
             if isinstance(item, np.ndarray):
                 item = Frame(number, self.seconds_at(number - 1), ArrayPixels(item))
             if isinstance(item, Damage):

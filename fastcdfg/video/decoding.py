@@ -62,6 +62,12 @@ class Decoder:
         if packet is None and (self._has_failed or len(self._waiting) < self._threads):
             yield from (self._lost() for _ in self._waiting)
 
+    def drain(self) -> Iterator[Decoded]:
+        """The frames that are still held back. Decoding may then go on from any later key frame."""
+        yield from self.decode(None)
+        self._stream.cctx.flush_buffers()
+        self._waiting.clear()
+
     def _account_for(self, picture: av.VideoFrame) -> Iterator[Decoded]:
         waiting, pts = self._waiting, picture.pts
         may_have_lost = self._has_failed or self._damaged_left or not self._has_started

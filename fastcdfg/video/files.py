@@ -18,6 +18,7 @@ from fastcdfg.video.timing import frame_times, is_pause, typical_rate
 
 PacketCallback = Callable[[av.Packet, int, float | None], None]
 
+_SKIPPED = Decoded(None, is_damaged=False)
 _BLOCK_FRAMING_BYTES = 64  # Matroska puts fewer around a frame; any more after the last belong to another
 
 
@@ -33,7 +34,7 @@ class VideoClip(Clip):
         self.files = [path]
         with self._open() as stream:
             check_frame_size(self, stream.cctx.width, stream.cctx.height)
-            shown, decoded, end, end_byte = _timestamps(stream)
+            shown, decoded, self._is_key, end, end_byte = _timestamps(stream)
             # AVI stores only the order of decoding, and FFmpeg guesses the rest.
             is_shown_known = stream.container.format.name != "avi" and not np.isnan(shown).any()
             self._places = _display_places(shown, decoded) if is_shown_known else np.arange(len(shown))
@@ -81,14 +82,17 @@ class VideoClip(Clip):
         return float(self._times[known]) + (index - known) / self.fps
 
     def _decode(self) -> Iterator[Frame | Damage]:
+        return (item for item in self._decode_some(np.ones(self.length, bool)) if item is not None)
+
+    def _decode_some(self, wanted: np.ndarray) -> Iterator[Frame | Damage | None]:
         number, place = 0, -1
         with self._open() as stream:
-            for (is_lost, is_damaged), run in groupby(self._decoded(stream), _condition):
+            for (is_lost, is_damaged), run in groupby(self._decoded(stream, wanted), _condition):
                 first = number + 1
                 for picture, _ in run:
                     number, place = number + 1, place + 1
                     if picture is None:
-                        yield Damage(self.seconds_at(place))
+                        yield Damage(self.seconds_at(place)) if is_damaged else None
                         continue
                     if self._is_ordered and picture.pts is not None:
                         place = max(place, picture.pts)
@@ -100,16 +104,26 @@ class VideoClip(Clip):
         if self._missing_end:
             self.warnings.append(self._missing_end)
 
-    def _decoded(self, stream: av.VideoStream) -> Iterator[Decoded]:
+    def _decoded(self, stream: av.VideoStream, wanted: np.ndarray) -> Iterator[Decoded]:
         """Each picture has its place in the clip as its `pts`, since real timestamps may wrap or repeat."""
         decoder = Decoder(stream, is_ordered=self._is_ordered, threads=decoder_threads(stream))
-        count = 0
+        groups = _needed_groups(self._places, self._is_key, wanted) if self._is_ordered else {}
+        count = shown = 0
+        may_skip = is_skipping = False
         for packet in _packets(stream.container, stream):
             if packet.is_discard:
-                yield from decoder.decode(packet)
+                yield from () if is_skipping else decoder.decode(packet)
                 continue
             if count == self.length:  # The file is still being recorded.
                 break
+            if may_skip and count in groups:
+                if not groups[count] and not is_skipping:
+                    yield from decoder.drain()
+                is_skipping = not groups[count]
+            if is_skipping:
+                count += 1
+                yield _SKIPPED
+                continue
             place, count, pts = int(self._places[count]), count + 1, packet.pts
             if self.on_packet:
                 packet.pts = pts = None if self._times is None else pts
@@ -117,8 +131,31 @@ class VideoClip(Clip):
             packet.pts = place
             decoded = list(decoder.decode(packet))
             packet.pts = pts
-            yield from decoded
+            for each in decoded:
+                may_skip, shown = may_skip or _is_fresh_start(each.picture, shown), shown + 1
+                yield each
         yield from decoder.decode(None)
+
+
+def _needed_groups(places: np.ndarray, is_key: np.ndarray, wanted: np.ndarray) -> dict[int, bool]:
+    """By its first packet, whether each closed group of pictures holds a wanted frame."""
+    if wanted.all():
+        return {}
+    order = np.arange(len(places))
+    # Every earlier packet is shown before such a key frame, and every later one after it.
+    starts = np.flatnonzero(is_key & (places == order) & (np.maximum.accumulate(places) == order))
+    return dict(zip(starts.tolist(), np.logical_or.reduceat(wanted, starts).tolist(), strict=True))
+
+
+def _is_fresh_start(picture: av.VideoFrame | None, shown: int) -> bool:
+    """Whether a later key frame is a whole picture, and each packet so far has been one frame.
+
+    Some cameras refresh the picture a strip at a time, and still mark key frames. Interlaced video may have
+    two packets for a frame. Neither can be decoded in part.
+    """
+    if picture is None or not picture.key_frame:
+        return False
+    return picture.pict_type == av.video.frame.PictureType.I and 0 < shown == picture.pts
 
 
 def _condition(decoded: Decoded) -> tuple[bool, bool]:
@@ -148,8 +185,11 @@ def _packets(container: av.container.Container, *streams: av.VideoStream) -> Ite
         return
 
 
-def _timestamps(stream: av.VideoStream) -> tuple[np.ndarray, np.ndarray, float, int]:
-    """When each frame is shown and decoded, in seconds or NaN, and the second and byte where packets end."""
+def _timestamps(stream: av.VideoStream) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, int]:
+    """For each frame, the seconds or NaN at which it is shown and decoded, and whether it is a key frame.
+
+    Last come the second and the byte at which the packets of all streams end.
+    """
     stamps, ends, index, end_byte = array("d"), dict[int, int](), stream.index, 0
     for packet in _packets(stream.container):
         pts, dts, owner = packet.pts, packet.dts, packet.stream_index
@@ -157,11 +197,14 @@ def _timestamps(stream: av.VideoStream) -> tuple[np.ndarray, np.ndarray, float, 
         if pts is not None:
             ends[owner] = max(ends.get(owner, pts), pts + (packet.duration or 0))
         if owner == index and not packet.is_discard:
-            stamps.extend((np.nan if pts is None else pts, np.nan if dts is None else dts))
-    shown, decoded = np.array(stamps).reshape(-1, 2).T * float(stream.time_base or 0)
+            stamps.extend(
+                (np.nan if pts is None else pts, np.nan if dts is None else dts, packet.is_keyframe)
+            )
+    columns = np.array(stamps).reshape(-1, 3).T
+    shown, decoded = columns[:2] * float(stream.time_base or 0)
     streams = stream.container.streams
     end = max((end * float(streams[i].time_base or 0) for i, end in ends.items()), default=0)
-    return shown, decoded, end, end_byte
+    return shown, decoded, columns[2] > 0, end, end_byte
 
 
 def _display_places(shown: np.ndarray, decoded: np.ndarray) -> np.ndarray:

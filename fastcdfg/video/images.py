@@ -60,12 +60,19 @@ class ImageClip(Clip):
         return len(self.files)
 
     def _decode(self) -> Iterator[np.ndarray | Damage]:
+        return (item for item in self._decode_some(np.ones(self.length, bool)) if item is not None)
+
+    def _decode_some(self, wanted: np.ndarray) -> Iterator[np.ndarray | Damage | None]:
         self.warnings += (
             f"a frame is missing before {self.files[index].name}; frames count by their place"
             for index in self.gaps
         )
         highest = None  # of the 16-bit values
         for index, file in enumerate(self.files):
+            # The first frame gives the size that all the others take.
+            if index and not wanted[index]:
+                yield None
+                continue
             image = read_image(file)
             if image is not None and image.dtype == np.uint16:
                 highest, image = max(highest or 0, int(image.max())), (image >> 8).astype(np.uint8)
