@@ -47,11 +47,9 @@ def evaluate(
     """
     fps = None if fps is None else positive("fps", fps)
     if isinstance(scores, str | os.PathLike):
-        source, table, raised = os.fspath(scores), read_scores(scores), None
+        source, table = os.fspath(scores), read_scores(scores)
     else:
-        clips = as_list(scores)
-        source, table = "the scores", score_table(clips)
-        raised = raised_events({clip.name: clip.events for clip in clips})
+        source, table = "the scores", score_table(as_list(scores)).cast({"alarm": pl.Boolean})
     by_clip = {str(name): rows for (name,), rows in table.group_by("clip", maintain_order=True)}
     lengths = {name: rows.height for name, rows in by_clip.items()}
     truth = read_ground_truth(Path(labels), lengths, source, fps, train_frames)
@@ -71,8 +69,7 @@ def evaluate(
         "unscored_clips": truth.unscored_clips,
         "unused_label_files": truth.unused_label_files,
     }
-    if events is not None:
-        raised = read_events(events, lengths)
+    raised = None if events is None else read_events(events, lengths)
     if "alarm" in table.columns:
         alarms = labelled["alarm"].to_numpy().astype(bool)
         measures["false_alarm_rate"] = 100 * float(alarms[~flags].mean())

@@ -164,9 +164,10 @@ def test_alarms_make_events_by_the_detectors_rule(tmp_path, scores, false_events
 
 def test_scores_give_the_same_counts_with_and_without_their_events(scenes, tmp_path):
     out, events = tmp_path / "scores.csv", tmp_path / "events.csv"
-    score_clips(Detector().fit(scenes[0]), scenes[0], out=out, events=events)
+    results = score_clips(Detector().fit(scenes[0]), scenes[0], out=out, events=events)
     found = evaluate(out, scenes[0])
     assert found["detected_events"] and found == evaluate(out, scenes[0], events=events)
+    assert evaluate(results, scenes[0] / "labels.csv") == evaluate(out, scenes[0] / "labels.csv")
 
 
 def test_a_mat_file_is_unpacked_once_until_it_or_its_cache_entry_changes(tmp_path, empty_cache, monkeypatch):
