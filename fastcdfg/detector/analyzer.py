@@ -108,10 +108,12 @@ class DetectorAnalyzer:
         ((observation, descriptions),) = self._describer.describe([frame])
         return self.score_described(observation, descriptions).events
 
-    def score_batches(self, frames: Iterable[Frame], *, ahead: bool) -> Iterator[list[FrameScore]]:
+    def score_batches(
+        self, frames: Iterable[Frame], *, ahead: bool
+    ) -> Iterator[list[tuple[Frame, FrameScore]]]:
         """What `push` would give, a few frames at a time. With `ahead`, other threads prepare the frames."""
         for batch in self._describer.describe_batches(frames, ahead=ahead):
-            yield [self.score_described(*each) for each in batch]
+            yield [(each.frame, self.score_described(each, described)) for each, described in batch]
 
     def close(self) -> list[Event]:
         """End the open events and forget past motion, as an outage requires. The background stays."""

@@ -57,21 +57,17 @@ def _score(
 ) -> ClipScores:
     detector = copy.copy(detector)
     detector.runtime = runtime
-    results = _shown(clip, detector.score_frames(clip, still=still), viewers, advance)
+    results = _shown(clip.name, detector.score_frames(clip, still=still), viewers, advance)
     file = heat_files.get(clip.name)
     return ClipScores.collect(clip.name, results if file is None else _saving_heat(results, file))
 
 
 def _shown(
-    clip: Clip, results: Iterator[FrameScore], viewers: Sequence[Viewer], advance: Advance
+    name: str, results: Iterator[tuple[Frame, FrameScore]], viewers: Sequence[Viewer], advance: Advance
 ) -> Iterator[FrameScore]:
-    # Scoring runs ahead on shrunken frames, so those who need whole ones get a decoder of their own.
-    frames = copy.copy(clip).frames()
-    for result in results:
-        if viewers:
-            frame = next(frames)
-            for viewer in viewers:
-                viewer(clip.name, frame, result)
+    for frame, result in results:
+        for viewer in viewers:
+            viewer(name, frame, result)
         advance(1)
         yield result
 

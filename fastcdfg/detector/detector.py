@@ -29,7 +29,7 @@ from fastcdfg.support.checks import as_list, positive
 from fastcdfg.support.files import StrPath, check_output, input_files
 from fastcdfg.support.first_run import compiling_beside
 from fastcdfg.support.runtime import Runtime
-from fastcdfg.video import Clip, ClipSource, find_clips, report_rates
+from fastcdfg.video import Clip, ClipSource, Frame, find_clips, report_rates
 from fastcdfg.video.clip import report_warnings
 from fastcdfg_kernels.paths import total_movement
 
@@ -217,10 +217,10 @@ class Detector:
         if heat:
             self.model_.require_heat()
         results = self.with_false_alarm_rate(false_alarm_rate).score_frames(found[0], still=still)
-        return ClipScores.collect(found[0].name, results, heat=heat)
+        return ClipScores.collect(found[0].name, (result for _, result in results), heat=heat)
 
-    def score_frames(self, clip: Clip, *, still: float = STILL_SECONDS) -> Iterator[FrameScore]:
-        """What a stream gives for a clip's frames, with decoding running ahead. The last ends every event."""
+    def score_frames(self, clip: Clip, *, still: float = STILL_SECONDS) -> Iterator[tuple[Frame, FrameScore]]:
+        """Each frame, and what a stream gives for it. Decoding runs ahead, and the last ends every event."""
         analyzer = self.analyzer(fps=clip.fps, still=still, name=str(clip))
         batches = analyzer.score_batches(clip.frames(), ahead=self.runtime.thread_count > 1)
         results = chain.from_iterable(self.runtime.limited_steps(batches))
@@ -229,7 +229,7 @@ class Detector:
             yield last
             last = result
         report_warnings(clip, clip.warnings)
-        yield replace(last, events=last.events + analyzer.close())
+        yield last[0], replace(last[1], events=last[1].events + analyzer.close())
 
     def analyzer(
         self,

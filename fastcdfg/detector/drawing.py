@@ -29,6 +29,7 @@ LABEL_COLOUR: Colour = (80, 130, 20)
 
 _WHITE, _GREY = (255, 255, 255), (60, 60, 60)
 _CAPTION_HEIGHT, _TAG_HEIGHT = 32, 18  # pixels
+_FAINTEST_HEAT = 0.7  # of the threshold; less is not drawn
 _FONT, _TAG_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.45
 
 
@@ -48,7 +49,7 @@ def draw_frame(frame: Frame, result: FrameScore, model: DetectorModel, size: tup
     }
     if result.heat is not None:
         # The SVM's threshold is not a heat, but a heat of 1 is the usual speed.
-        picture = _with_heat(picture, result.heat / (1.0 if model.recipe.settings else model.threshold))
+        _add_heat(picture, result.heat / (1.0 if model.recipe.settings else model.threshold))
     if model.view.excluded is not None:
         excluded = cv2.resize(model.view.excluded.view(np.uint8), size, interpolation=cv2.INTER_NEAREST) > 0
         picture[excluded] = picture[excluded] // 3
@@ -67,14 +68,23 @@ def draw_frame(frame: Frame, result: FrameScore, model: DetectorModel, size: tup
     return picture
 
 
-def _with_heat(picture: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """Heat runs from yellow, just below an alarm at 1, to red."""
-    if heat.max() <= 0.7:
-        return picture
-    size, colours = picture.shape[1::-1], np.zeros((*heat.shape, 3), np.uint8)
+def _add_heat(picture: np.ndarray, heat: np.ndarray) -> None:
+    """Heat runs from yellow, just below an alarm at 1, to red. Only the part that is hot is blended."""
+    left, top, width, height = cv2.boundingRect(
+        cv2.dilate((heat > _FAINTEST_HEAT).view(np.uint8), np.ones((3, 3)))
+    )
+    across, down = picture.shape[1] / heat.shape[1], picture.shape[0] / heat.shape[0]
+    part = picture[
+        round(top * down) : round((top + height) * down),
+        round(left * across) : round((left + width) * across),
+    ]
+    if not part.size:
+        return
+    heat = heat[top : top + height, left : left + width]
+    size, colours = part.shape[1::-1], np.zeros((*heat.shape, 3), np.uint8)
     colours[..., 1], colours[..., 2] = np.interp(heat, [0.8, 1.3], [230, 0]), 255
-    opacity = cv2.resize(np.interp(heat, [0.7, 1.1], [0, 0.4]).astype(np.float32), size)
-    return cv2.blendLinear(cv2.resize(colours, size), picture, opacity, 1 - opacity)
+    opacity = cv2.resize(np.interp(heat, [_FAINTEST_HEAT, 1.1], [0, 0.4]).astype(np.float32), size)
+    part[...] = cv2.blendLinear(cv2.resize(colours, size), part, opacity, 1 - opacity)
 
 
 def _tag(picture: np.ndarray, text: str, left: int, top: int, colour: Colour) -> None:
@@ -86,7 +96,9 @@ def _tag(picture: np.ndarray, text: str, left: int, top: int, colour: Colour) ->
 
 
 def _caption(width: int, name: str, result: FrameScore, threshold: float) -> np.ndarray:
-    bar = np.full((_CAPTION_HEIGHT, width, 3), KIND_COLOURS[result.kind] if result.kind else _GREY, np.uint8)
+    bar = np.tile(
+        np.array(KIND_COLOURS[result.kind] if result.kind else _GREY, np.uint8), (_CAPTION_HEIGHT, width, 1)
+    )
     plain = "".join(letter for letter in unicodedata.normalize("NFC", name)[:24] if letter.isprintable())
     text = f"{plain}   frame {result.frame}   score {result.score:.2f} / {threshold:.2f}"
     cv2.putText(
