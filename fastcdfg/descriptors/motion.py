@@ -47,8 +47,8 @@ _BATCH = 32
 
 
 def frame_steps(previous: Frame | None, frame: Frame, fps: float | None) -> float:
-    """The time between two frames, in frames at the nominal rate `fps`. Infinite for a first frame."""
-    if previous is None:
+    """The time between two frames, in frames at the nominal rate `fps`. Infinite if it is unknown."""
+    if previous is None or frame.follows_gap:
         return math.inf
     if fps is None or frame.seconds is None or previous.seconds is None:
         return frame.number - previous.number

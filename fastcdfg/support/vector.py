@@ -50,10 +50,7 @@ class _Label(NamedTuple):
 class VectorDrawing:
     """Shapes in points, with y downwards from `origin`. Its owner sets the size, and moves the origin."""
 
-    def __init__(
-        self,
-        title: str,
-    ) -> None:
+    def __init__(self, title: str) -> None:
         self.title, self.width, self.height = title, 0.0, 0.0
         self.origin: Point = (0, 0)
         self._shapes: list[_Rectangle | _Polyline | _Label] = []

@@ -35,11 +35,6 @@ class Damage:
     seconds: float | None
 
 
-def to_grey(frame: np.ndarray) -> np.ndarray:
-    """A grey, RGB or RGBA frame of bytes as grey, by the paper's weights 0.299, 0.587 and 0.114."""
-    return ArrayPixels(frame).grey()
-
-
 def check_frame_size(name: object, width: int, height: int) -> None:
     if width * height > MAX_FRAME_PIXELS:
         raise InputError(f"{name}: frames of {width} × {height} exceed the limit of 8192 × 8192 pixels")
@@ -129,9 +124,9 @@ class Clip(ABC):
         return hashlib.sha256("".join(self.part_digests).encode()).hexdigest()
 
     @property
-    def timing(self) -> tuple[int, float | None, bool]:
+    def timing(self) -> tuple[float | None, ...]:
         """As JSON values, everything besides the content that decides the frames' times."""
-        return TIMING_REVISION, self.fps, self.is_rate_forced
+        return TIMING_REVISION, self.fps, self.is_rate_forced, *self.gaps
 
     def at_rate(self, fps: float | None) -> Self:
         """This clip with its frames 1 / `fps` seconds apart, except at pauses. None changes nothing."""
@@ -168,7 +163,12 @@ class Clip(ABC):
             if item is None:
                 continue
             if isinstance(item, np.ndarray):
-                item = Frame(number, self.seconds_at(number - 1), ArrayPixels(item))
+                item = Frame(
+                    number,
+                    self.seconds_at(number - 1),
+                    ArrayPixels(item),
+                    follows_gap=number - 1 in self.gaps,
+                )
             if isinstance(item, Damage):
                 lost.append((number, item.seconds))
             else:
@@ -241,6 +241,10 @@ class ClipPart(Clip):
     @cached_property
     def part_digests(self) -> list[str]:
         return [f"{digest} {self._span}" for digest in self.file_digests]
+
+    @property
+    def timing(self) -> tuple[float | None, ...]:
+        return self._whole.timing
 
     def _force_rate(self, fps: float) -> None:
         self._whole = self._whole.at_rate(fps)

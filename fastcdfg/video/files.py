@@ -1,6 +1,5 @@
-"""Video files."""
+"""A video file as a clip."""
 
-from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import groupby
@@ -13,13 +12,13 @@ from fastcdfg.errors import InputError
 from fastcdfg.video.clip import Clip, Damage, check_frame_size
 from fastcdfg.video.decoded_pixels import DecodedPixels
 from fastcdfg.video.decoding import Decoded, Decoder, decoder_threads, has_timestamps, stated_rate
+from fastcdfg.video.demuxing import display_places, missing_end, needed_groups, readable_packets, scan_packets
 from fastcdfg.video.frame import Frame
 from fastcdfg.video.timing import frame_times, is_pause, typical_rate
 
 PacketCallback = Callable[[av.Packet, int, float | None], None]
 
 _SKIPPED = Decoded(None, is_damaged=False)
-_BLOCK_FRAMING_BYTES = 64  # Matroska puts fewer around a frame; any more after the last belong to another
 
 
 class VideoClip(Clip):
@@ -34,17 +33,17 @@ class VideoClip(Clip):
         self.files = [path]
         with self._open() as stream:
             check_frame_size(self, stream.cctx.width, stream.cctx.height)
-            shown, decoded, self._is_key, end, end_byte = _timestamps(stream)
+            shown, decoded, self._is_key, end, end_byte = scan_packets(stream)
             # AVI stores only the order of decoding, and FFmpeg guesses the rest.
             is_shown_known = stream.container.format.name != "avi" and not np.isnan(shown).any()
-            self._places = _display_places(shown, decoded) if is_shown_known else np.arange(len(shown))
+            self._places = display_places(shown, decoded) if is_shown_known else np.arange(len(shown))
             # A bare stream that was copied into a container has timestamps in decoding order too.
             self._is_ordered = bool(np.any(np.diff(self._places) < 0)) or not stream.cctx.has_b_frames
             stamps = shown[np.argsort(self._places)] if is_shown_known else decoded
             stated = stated_rate(stream)
             self._times = frame_times(stamps, stated) if has_timestamps(stream) else None
             self.fps = stated or fps if self._times is None else typical_rate(np.diff(self._times), stated)
-            self._missing_end = _missing_end(stream, len(shown), end, end_byte, self.fps)
+            self._missing_end = missing_end(stream, len(shown), end, end_byte, self.fps)
 
     @contextmanager
     def _open(self) -> Iterator[av.VideoStream]:
@@ -107,10 +106,10 @@ class VideoClip(Clip):
     def _decoded(self, stream: av.VideoStream, wanted: np.ndarray) -> Iterator[Decoded]:
         """Each picture has its place in the clip as its `pts`, since real timestamps may wrap or repeat."""
         decoder = Decoder(stream, is_ordered=self._is_ordered, threads=decoder_threads(stream))
-        groups = _needed_groups(self._places, self._is_key, wanted) if self._is_ordered else {}
+        groups = needed_groups(self._places, self._is_key, wanted) if self._is_ordered else {}
         count = shown = 0
         may_skip = is_skipping = False
-        for packet in _packets(stream.container, stream):
+        for packet in readable_packets(stream.container, stream):
             if packet.is_discard:
                 yield from () if is_skipping else decoder.decode(packet)
                 continue
@@ -135,16 +134,6 @@ class VideoClip(Clip):
                 may_skip, shown = may_skip or _is_fresh_start(each.picture, shown), shown + 1
                 yield each
         yield from decoder.decode(None)
-
-
-def _needed_groups(places: np.ndarray, is_key: np.ndarray, wanted: np.ndarray) -> dict[int, bool]:
-    """By its first packet, whether each closed group of pictures holds a wanted frame."""
-    if wanted.all():
-        return {}
-    order = np.arange(len(places))
-    # Every earlier packet is shown before such a key frame, and every later one after it.
-    starts = np.flatnonzero(is_key & (places == order) & (np.maximum.accumulate(places) == order))
-    return dict(zip(starts.tolist(), np.logical_or.reduceat(wanted, starts).tolist(), strict=True))
 
 
 def _is_fresh_start(picture: av.VideoFrame | None, shown: int) -> bool:
@@ -174,72 +163,3 @@ def _damage_warning(first: int, last: int, *, is_lost: bool) -> str:
         f"{frames} cannot be decoded, as the recording starts between key frames or is damaged there, "
         f"so frame {last + 1} is repeated"
     )
-
-
-def _packets(container: av.container.Container, *streams: av.VideoStream) -> Iterator[av.Packet]:
-    """The packets that hold data, of all streams by default, as far as the file can be read."""
-    assert isinstance(container, av.container.InputContainer)
-    try:
-        yield from (packet for packet in container.demux(*streams) if packet.size)
-    except (av.error.InvalidDataError, av.error.EOFError):
-        return
-
-
-def _timestamps(stream: av.VideoStream) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, int]:
-    """For each frame, the seconds or NaN at which it is shown and decoded, and whether it is a key frame.
-
-    Last come the second and the byte at which the packets of all streams end.
-    """
-    stamps, ends, index, end_byte = array("d"), dict[int, int](), stream.index, 0
-    for packet in _packets(stream.container):
-        pts, dts, owner = packet.pts, packet.dts, packet.stream_index
-        end_byte = (packet.pos or 0) + packet.size
-        if pts is not None:
-            ends[owner] = max(ends.get(owner, pts), pts + (packet.duration or 0))
-        if owner == index and not packet.is_discard:
-            stamps.extend(
-                (np.nan if pts is None else pts, np.nan if dts is None else dts, packet.is_keyframe)
-            )
-    columns = np.array(stamps).reshape(-1, 3).T
-    shown, decoded = columns[:2] * float(stream.time_base or 0)
-    streams = stream.container.streams
-    end = max((end * float(streams[i].time_base or 0) for i, end in ends.items()), default=0)
-    return shown, decoded, columns[2] > 0, end, end_byte
-
-
-def _display_places(shown: np.ndarray, decoded: np.ndarray) -> np.ndarray:
-    """Each packet's index in the order shown. Timestamps are sorted only between two jumps back."""
-    runs = np.cumsum(np.diff(decoded, prepend=np.nan) < 0)
-    return np.argsort(np.lexsort((shown, runs)))
-
-
-def _missing_end(
-    stream: av.VideoStream, count: int, end: float, end_byte: int, fps: float | None
-) -> str | None:
-    """A warning if the file's header declares more than the file holds, or the file ends within a frame."""
-    container, unit = stream.container, float(stream.time_base or 0)
-    assert isinstance(container, av.container.InputContainer)
-    kind = container.format.name
-    if kind.startswith("matroska") and not container.duration:
-        # A recorder writes the duration and the index last, so one that was killed leaves neither.
-        is_short = container.size - end_byte > _BLOCK_FRAMING_BYTES
-        return f"the file is cut off after {count} frames, within the next one" if is_short else None
-    if kind.startswith(("matroska", "flv")):
-        declared = (container.duration or 0) / av.time_base
-    elif kind == "avi":  # Its count includes the empty slots of frames that were never taken.
-        declared = stream.frames * unit
-    else:
-        # An edit list hides frames on purpose, and shortens the duration to match.
-        is_short = stream.frames > count + 1 and count + 2 < (stream.duration or np.inf) * unit * (
-            stream.average_rate or np.inf
-        )
-        return (
-            f"the file ends after {count} of the {stream.frames} frames that it declares"
-            if is_short
-            else None
-        )
-    if fps and end + 2 / fps < declared:
-        return (
-            f"the file ends after {count} frames, at {end:.1f} of the {declared:.1f} seconds that it declares"
-        )
-    return None

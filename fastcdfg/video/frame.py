@@ -35,6 +35,7 @@ class Frame:
     pixels: Pixels
     is_damaged: bool = False  # decoded in part, or replaced by a neighbouring frame
     is_key: bool | None = None  # whether it was coded without reference to others; None unless it is of video
+    follows_gap: bool = False  # images are missing before it, which its number and time do not show
 
 
 class ArrayPixels:

@@ -8,6 +8,7 @@ import pytest
 
 from fastcdfg import Detector
 from fastcdfg.datasets.synthetic import CAMERAS, scene_frames
+from tests.samples import write_images
 
 INDEX, VEHICLE = np.arange(60), range(42, 56)
 EVEN = INDEX / 10
@@ -63,3 +64,13 @@ def test_only_the_vehicle_raises_alarms(detector, tmp_path, name):
     scores = detector.score(write(tmp_path / name, FRAMES[kept], times[kept], **how), force_fps=force_fps)
     assert detector.model_.fps == 10 and scores.alarm[INDEX[kept] < VEHICLE.start].sum() <= 1
     assert scores.alarm[np.isin(INDEX[kept], VEHICLE)].mean() > 0.6
+
+
+@pytest.mark.parametrize("fps", [None, 10])
+def test_missing_images_do_not_look_like_speed(tmp_path, fps):
+    detector = Detector().fit([scene_frames(CAMERAS[0], 40, seed=seed) for seed in range(3)], fps=fps)
+    write_images(tmp_path, scene_frames(CAMERAS[0], 40, seed=9))
+    whole = detector.score(tmp_path, fps=fps).score
+    for number in (21, 22, 23):
+        (tmp_path / f"{number:03}.png").unlink()
+    assert detector.score(tmp_path, fps=fps).score[20:].max() <= max(whole.max(), detector.threshold_)

@@ -307,7 +307,10 @@ def test_a_killed_recorders_mkv_says_that_it_is_cut_off_though_it_declares_no_le
         for image in noise_frames(10, shape=(24, 32)):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "gray")))
     assert not read(path)[1]
-    path.write_bytes(path.read_bytes()[:-100])
+    whole = path.read_bytes()
+    path.write_bytes(whole + bytes.fromhex("1C53BB6B E4") + bytes(100))  # An index of 100 bytes.
+    assert not read(path)[1]
+    path.write_bytes(whole[:-100])
     assert read(path)[1] == ["the file is cut off after 9 frames, within the next one"]
 
 
