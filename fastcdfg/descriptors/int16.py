@@ -15,9 +15,10 @@ from fastcdfg_kernels.workspace import Workspace
 
 # How many frames go through a stage together, by the side of its maps in pixels. Large maps go a frame at a
 # time, to stay in cache. Small ones make up about a hundred tiles, which share one reading of the weights.
-_STAGE_FRAMES = {224: 1, 112: 1, 56: 1, 28: 2, 14: 6}
+_STAGE_FRAMES = {112: 1, 56: 1, 28: 2, 14: 6}
+_BAND_ROWS = 28  # of the first layer at a time, which is 1.7 MB in place of 13; it is a whole number of tiles
 _PACKED_ROWS = 32  # of a dense layer at a time, which is 3 MB of fc6
-_WORKSPACE_VALUES = 1 << 23  # 34 MB, of which a full batch uses 23
+_WORKSPACE_VALUES = 1 << 23  # 34 MB, of which a full batch uses 17
 
 
 class _Packed(NamedTuple):
@@ -81,18 +82,36 @@ class Int16Vgg:
     ) -> None:
         """Fill `out` with the maps that the last of the stages gives."""
         *earlier, stage = stages
+        if not earlier:
+            for frame, pooled in zip(frames, out, strict=True):
+                self._run_first_stage(frame, pooled, space)
+            return
         for start in range(0, len(frames), _STAGE_FRAMES[stage.side]):
             group = slice(start, start + _STAGE_FRAMES[stage.side])
             with space.temporary():
                 maps = space.array((len(frames[group]), stage.side, stage.side, stage.inputs))
-                if earlier:
-                    self._run_stages(earlier, frames[group], maps, space)
-                elif frames.ndim == 4:
-                    _convolve_colour(frames[start], self._first, maps[0])
-                else:
-                    padded = np.pad(frames[start].astype(np.float32), 1)
-                    convolve_grey(padded, self._grey_filters, self._grey_bias, maps[0])
+                self._run_stages(earlier, frames[group], maps, space)
                 _convolve_stage(maps, stage.layers, out[group], space)
+
+    def _run_first_stage(self, frame: np.ndarray, out: np.ndarray, space: Workspace) -> None:
+        """The first two layers, a band of rows at a time, so that the map between them stays in cache."""
+        [(weights, bias)] = self._stages[0].layers
+        is_grey = frame.ndim == 2
+        padded = np.pad(frame.astype(np.float32), 1) if is_grey else _normalize_and_pad(frame)
+        with space.temporary():
+            band = space.array((_BAND_ROWS + 2, SIDE, len(self._first.bias)))
+            for top in range(0, SIDE, _BAND_ROWS):
+                # The band reaches a row further on each side, which is zero outside the frame.
+                band[[0, -1]] = 0
+                start, stop = max(top - 1, 0), min(top + _BAND_ROWS + 1, SIDE)
+                inside = band[start - top + 1 : stop - top + 1]
+                if is_grey:
+                    convolve_grey(padded, self._grey_filters, self._grey_bias, inside, start)
+                else:
+                    _convolve_colour(padded[start : stop + 2], self._first, inside)
+                convolve(
+                    band[None], weights, bias, True, out[None, top // 2 : (top + _BAND_ROWS) // 2], space
+                )
 
 
 def _convolve_stage(maps: np.ndarray, layers: list[_Packed], out: np.ndarray, space: Workspace) -> None:
@@ -106,11 +125,15 @@ def _convolve_stage(maps: np.ndarray, layers: list[_Packed], out: np.ndarray, sp
     convolve(maps, *layers[-1], True, out, space)
 
 
-def _convolve_colour(frame: np.ndarray, layer: Layer, out: np.ndarray) -> None:
-    """The first layer in float32. With three inputs, it is too narrow for the Winograd kernel."""
+def _normalize_and_pad(frame: np.ndarray) -> np.ndarray:
     normalized = (frame / np.float32(255) - np.array(MEAN, np.float32)) / np.array(DEVIATION, np.float32)
-    patches = sliding_window_view(np.pad(normalized, [(1, 1), (1, 1), (0, 0)]), (3, 3), axis=(0, 1))
-    np.matmul(patches.reshape(SIDE, SIDE, -1), layer.weight.reshape(len(layer.bias), -1).T, out=out)
+    return np.pad(normalized, [(1, 1), (1, 1), (0, 0)])
+
+
+def _convolve_colour(padded: np.ndarray, layer: Layer, out: np.ndarray) -> None:
+    """The first layer in float32. With three inputs, it is too narrow for the Winograd kernel."""
+    patches = sliding_window_view(padded, (3, 3), axis=(0, 1))
+    np.matmul(patches.reshape(len(out), SIDE, -1), layer.weight.reshape(len(layer.bias), -1).T, out=out)
     out += layer.bias
     np.maximum(out, 0, out=out)
 

@@ -3,7 +3,9 @@
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 
 from fastcdfg.errors import InputError
 from fastcdfg.support.files import StrPath
+from fastcdfg.support.workers import call_in_worker
 
 log = logging.getLogger("fastcdfg")
 
@@ -130,15 +133,28 @@ def hub_client() -> Any:
 
 
 def fetched_weights(name: str) -> Path | None:
-    known = hub_client().try_to_load_from_cache(_REPOSITORY.format(name), _HUB_FILE)
-    return Path(known) if isinstance(known, str) else None
+    """The file in the hub's cache, found by its documented layout: loading the client takes 7 MB."""
+    hub_client()
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    folder = Path(HF_HUB_CACHE, "models--" + _REPOSITORY.format(name).replace("/", "--"))
+    with suppress(OSError):
+        path = folder / "snapshots" / (folder / "refs/main").read_text() / _HUB_FILE
+        return path if path.is_file() else None
+    return None
+
+
+def _download(repository: str) -> Path:
+    return Path(hub_client().hf_hub_download(repository, _HUB_FILE))
 
 
 def _fetch(name: str) -> Path:
     repository = _REPOSITORY.format(name)
     log.info("fetching the weights of %s from the Hugging Face hub (about 550 MB, once)", name)
+    # A download leaves 27 MB behind in its process. If the worker fails, a second try here finds the cause.
+    call_in_worker(partial(_download, repository))
     try:
-        return Path(hub_client().hf_hub_download(repository, _HUB_FILE))
+        return fetched_weights(name) or _download(repository)
     except Exception as error:  # The hub's client and its transports share no error type.
         cause = " ".join(str(error.__cause__ or error).split())[:100]
         other = next(other for other in VGG_LAYERS if other != name)

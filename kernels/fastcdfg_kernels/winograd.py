@@ -4,6 +4,7 @@ A 6 × 6 tile of input gives 4 × 4 outputs for 36 multiplications instead of 14
 integers (see `dense`); the transforms and the activations are float32, channels last.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from fastcdfg_kernels.workspace import Workspace
 # customary ±1 and ±2.
 NEAR, FAR = 0.5**0.5, 2.0**0.5
 POSITIONS = 36
+# Output channels are finished this many at a time, since their products are the largest temporary array.
+_GROUP_OUTPUTS = 128
 
 
 def pack_filters(filters: np.ndarray) -> PackedWeights:
@@ -39,9 +42,22 @@ def pack_filters(filters: np.ndarray) -> PackedWeights:
         raise ValueError(f"the counts of inputs and outputs must be multiples of {PANEL}")
     # All positions at once would take four times the memory of the filters, so a third go at a time.
     parts = np.split(np.kron(line, line).astype(np.float32), 3)
-    out = Workspace(len(parts[0]) * outputs * inputs).array((len(parts[0]), outputs * inputs))
-    blocks = (np.matmul(part, filters.reshape(-1, 9).T, out=out).reshape(-1, inputs) for part in parts)
-    return pack_blocks(blocks, outputs, inputs, POSITIONS)
+    space = Workspace(POSITIONS * outputs * inputs // 2)
+    with space.temporary():
+        out = space.array((len(parts[0]), outputs * inputs))
+        blocks = (np.matmul(part, filters.reshape(-1, 9).T, out=out).reshape(-1, inputs) for part in parts)
+        packed = pack_blocks(blocks, outputs, inputs, POSITIONS)
+    groups = outputs // math.gcd(outputs, _GROUP_OUTPUTS)
+    return PackedWeights(*(_sort_by_group(array, groups, space) for array in packed))
+
+
+def _sort_by_group(array: np.ndarray, groups: int, space: Workspace) -> np.ndarray:
+    """In place, cut each position's matrix into groups of outputs, and put each group's matrices together."""
+    with space.temporary():
+        copy = space.array((POSITIONS, groups, array[0].size // groups), array.dtype)
+        copy[...] = array.reshape(copy.shape)
+        array.reshape(groups, POSITIONS, -1)[...] = copy.swapaxes(0, 1)
+    return array.reshape(groups * POSITIONS, -1, *array.shape[2:])
 
 
 def convolve(
@@ -52,12 +68,16 @@ def convolve(
     out: np.ndarray,
     space: Workspace,
 ) -> None:
-    """Fill `out` from zero-padded `images`; both are C-contiguous (count, height, width, channels)."""
-    count, height, width, inputs = images.shape
+    """Fill `out` from zero-padded `images`; both are C-contiguous (count, height, width, channels).
+
+    A band of a taller image comes with one more row above and below, which take the place of the padding.
+    """
+    count, rows, width, inputs = images.shape
     outputs, shrink = len(bias), 2 if pool else 1
-    if filters.words.shape != (POSITIONS, outputs / PANEL, inputs / 2, PANEL):
+    group, height = math.gcd(outputs, _GROUP_OUTPUTS), out.shape[1] * shrink
+    if filters.words.shape != (outputs // group * POSITIONS, group / PANEL, inputs / 2, PANEL):
         raise ValueError("the filters do not fit the images and the bias")
-    if out.shape != (count, height // shrink, width // shrink, outputs):
+    if rows - height not in (0, 2) or out.shape != (count, height // shrink, width // shrink, outputs):
         raise ValueError("the output has the wrong shape")
     # Each pass over a batch of tiles reads all the weights. Small layers keep the batch in the second-level
     # cache, and large ones need more tiles to repay that reading. No pass is made for a small remainder.
@@ -67,7 +87,7 @@ def convolve(
     with space.temporary():
         words = space.array(words_shape(POSITIONS, tiles, inputs), np.int32)
         # The extra line in each row keeps rows out of one another's cache sets.
-        products = space.array((tiles, POSITIONS * outputs + WORDS_PER_LINE))
+        products = space.array((tiles, POSITIONS * group + WORDS_PER_LINE))
         steps = space.array((tiles, POSITIONS))
         scratch = space.array((2 * LANES + inputs, POSITIONS))
         # The last block's unused rows are multiplied too, and stale bits would be slow denormal numbers.
@@ -88,19 +108,30 @@ def _convolve(
     products: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    count, height, width, _ = images.shape
+    count, height, width = len(images), out.shape[1] << pool, images.shape[2]
+    margin, group = (images.shape[1] - height) // 2, filter_steps.shape[1]
     down, across = (height + 3) // 4, (width + 3) // 4
     total = count * down * across
     for first in range(0, total, len(steps)):
         tiles = min(len(steps), total - first)
         for row in range(tiles):
             image, tile = divmod(first + row, down * across)
-            _transform_input(images, image, tile // across * 4, tile % across * 4, scratch, words, steps, row)
-        multiply(words, steps, -(-tiles // BLOCK_ROWS), filter_words, filter_steps, products)
-        for row in range(tiles):
-            image, tile = divmod(first + row, down * across)
-            top, left = tile // across * 4, tile % across * 4
-            _transform_output(products, row, bias, pool, scratch, out, image, top, left)
+            top, left = tile // across * 4 + margin, tile % across * 4
+            _transform_input(images, image, top, left, scratch, words, steps, row)
+        for start in range(0, len(bias), group):
+            matrices = slice(start // group * POSITIONS, (start // group + 1) * POSITIONS)
+            multiply(
+                words,
+                steps,
+                -(-tiles // BLOCK_ROWS),
+                filter_words[matrices],
+                filter_steps[matrices],
+                products,
+            )
+            for row in range(tiles):
+                image, tile = divmod(first + row, down * across)
+                top, left = tile // across * 4, tile % across * 4
+                _transform_output(products, row, bias, pool, scratch, out, image, top, left, start, group)
 
 
 @njit(forceinline=True)
@@ -208,19 +239,21 @@ def _transform_output(
     image: int,
     top: int,
     left: int,
+    first_channel: int,
+    group: int,
 ) -> None:
     _, height, width, channels = out.shape
     side = 4
     if pool:
         top, left, side = top // 2, left // 2, 2
     rows, columns = min(side, height - top), min(side, width - left)
-    corner = ((image * height + top) * width + left) * channels
-    for channel in range(0, channels, LANES):
+    corner = ((image * height + top) * width + left) * channels + first_channel
+    for channel in range(0, group, LANES):
         start = row * products.shape[1] + channel // PANEL * POSITIONS * PANEL + channel % PANEL
         for x in range(6):
             line = _interpolate(*_load_line(products, start + x * PANEL, 6 * PANEL))
             _store_line(scratch, x * LANES, 6 * LANES, line)
-        offset = load(bias, channel)
+        offset = load(bias, first_channel + channel)
         for y in range(rows):
             if pool:
                 a = _interpolate(*_load_line(scratch, 2 * y * 6 * LANES, LANES))
@@ -237,23 +270,32 @@ def _transform_output(
                     store(out, at, maximum(splat(0.0), line[x] + offset))
 
 
-def convolve_grey(padded: np.ndarray, filters: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
+def convolve_grey(
+    padded: np.ndarray, filters: np.ndarray, bias: np.ndarray, out: np.ndarray, top: int = 0
+) -> None:
     """The first layer, directly in float32: one input channel is too few for the transform to pay.
 
-    `padded` is (height + 2, width + 2), `filters` (3, 3, channels) and `out` (height, width, channels).
+    `padded` is (height + 2, width + 2), and `filters` (3, 3, channels).
+    `out` is (rows, width, channels), and receives the rows from `top` on.
     `bias` is (3, 3, channels): its value for the first, the inner and the last rows and columns.
     """
-    height, width, channels = out.shape
-    fits = padded.shape == (height + 2, width + 2) and filters.shape == bias.shape == (3, 3, channels)
+    (rows, width, channels), height = out.shape, len(padded) - 2
+    fits = (
+        padded.shape[1:] == (width + 2,)
+        and 0 <= top <= height - rows
+        and filters.shape == bias.shape == (3, 3, channels)
+    )
     if not fits or channels % (4 * LANES) or min(height, width) < 2:
         raise ValueError("the image, filters, bias and output do not fit one another")
-    _convolve_grey(padded, filters, bias, out)
+    _convolve_grey(padded, filters, bias, out, top)
 
 
 @kernel(nogil=True, error_model="numpy")
-def _convolve_grey(padded: np.ndarray, filters: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
-    height, width, channels = out.shape
-    for y in range(height):
+def _convolve_grey(
+    padded: np.ndarray, filters: np.ndarray, bias: np.ndarray, out: np.ndarray, top: int
+) -> None:
+    (rows, width, channels), height = out.shape, len(padded) - 2
+    for y in range(top, top + rows):
         for x in range(width):
             border = (int(y > 0) + int(y == height - 1)) * 3 + int(x > 0) + int(x == width - 1)
             for channel in range(0, channels, 4 * LANES):
@@ -268,4 +310,4 @@ def _convolve_grey(padded: np.ndarray, filters: np.ndarray, bias: np.ndarray, ou
                     d = d + pixel * load(filters, at + 3 * LANES)
                 zero = splat(0.0)
                 line = maximum(zero, a), maximum(zero, b), maximum(zero, c), maximum(zero, d)
-                _store_line(out, (y * width + x) * channels + channel, LANES, line)
+                _store_line(out, ((y - top) * width + x) * channels + channel, LANES, line)

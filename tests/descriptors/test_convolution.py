@@ -72,6 +72,17 @@ def test_an_image_does_not_depend_on_its_batch():
     assert np.array_equal(run(images, filters, bias, True)[3], run(images[3:4], filters, bias, True)[0])
 
 
+@pytest.mark.parametrize("pool", [False, True])
+def test_a_band_with_its_neighbouring_rows_equals_that_part_of_the_image(pool):
+    images, filters, bias = layer(0, (1, 16, 10, 32), 256)
+    whole = run(images, filters, bias, pool)
+    assert relative_error(whole, naive.convolution(images, filters, bias, pool)) < 1e-3
+    expected = whole[:, 4 >> pool : 12 >> pool]
+    band = np.empty_like(expected)
+    convolve(images[:, 3:13].copy(), pack_filters(filters), bias, pool, band, SPACE)
+    assert np.array_equal(band, expected)
+
+
 def test_grey_layer_takes_its_bias_by_border():
     image, filters, _ = layer(1, (1, 5, 7, 1), 64)
     bias = np.random.default_rng(2).standard_normal((3, 3, 64), np.float32)

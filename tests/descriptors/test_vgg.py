@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 from bench.random_weights import random_vgg
 from fastcdfg import Detector, InputError, export_backbone, features
 from fastcdfg.descriptors.convert import dead_leaves
+from fastcdfg.descriptors.weights import fetched_weights, hub_client
 from fastcdfg.support.devices import choose_device
 from tests.samples import noise_frames, relative_error, write_images
 
@@ -88,6 +89,21 @@ def test_other_weights_are_refused(weights, tmp_path):
     ):
         with pytest.raises(InputError, match=cause):
             features(FRAMES, "vgg16", weights=path)
+
+
+def test_fetched_weights_are_found_where_the_hubs_client_finds_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    folder = tmp_path / "models--timm--vgg16.tv_in1k"
+    for name, text in (
+        ("snapshots/old/model.safetensors", ""),
+        ("refs/main", "new"),
+        ("snapshots/new/model.safetensors", ""),
+    ):
+        assert fetched_weights("vgg16") is None
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).write_text(text)
+    expected = hub_client().try_to_load_from_cache("timm/vgg16.tv_in1k", "model.safetensors", tmp_path)
+    assert str(fetched_weights("vgg16")) == expected == str(folder / name)
 
 
 def test_a_hub_that_cannot_be_reached_names_the_ways_out(command, tmp_path):
