@@ -189,8 +189,10 @@ def _require_layouts(path: Path) -> list[DomainLayout]:
     raise InputError(f"{path}: not a domain, as it has no train and test folders, nor another known layout")
 
 
-def _clips_in(folder: Path | None, camera: str | None, fps: float | None) -> list[Clip]:
-    clips = find_clips(folder, fps) if folder else []
+def _clips_in(
+    folder: Path | None, camera: str | None, fps: float | None, *, probe: bool = True
+) -> list[Clip]:
+    clips = find_clips(folder, fps, probe=probe) if folder else []
     return [clip for clip in clips if camera is None or camera_of(clip.name) == camera]
 
 
@@ -205,7 +207,9 @@ def _open_split(layout: DomainLayout, fps: float | None) -> Domain | None:
     if layout.train is None or layout.test is None:
         lacking = "test" if layout.train else "train"
         raise InputError(f"{layout.folder}: not a domain, as it has no {lacking} folder")
-    train, every_test = _clips_in(layout.train, layout.camera, fps), find_clips(layout.test, fps)
+    # A sweep's overlap check decodes every clip, and remembers that it could.
+    train = _clips_in(layout.train, layout.camera, fps, probe=False)
+    every_test = find_clips(layout.test, fps, probe=False)
     test = [clip for clip in every_test if layout.camera in (None, camera_of(clip.name))]
     if not train or not test:
         log.warning(

@@ -1,6 +1,5 @@
 """Descriptions of clips, computed once and kept in the cache as plain `.npy` files."""
 
-import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
@@ -25,7 +24,8 @@ from fastcdfg.video import Clip
 from fastcdfg.video.clip import report_warnings
 from fastcdfg_kernels.arrays import Array, array_namespace, to_host
 
-log = logging.getLogger("fastcdfg")
+# Mapping a file spares a copy, but holds a file descriptor open, of which a process may have only 256.
+_MAX_MAPPED_FILES, _ALWAYS_MAPPED_BYTES = 64, 1 << 24
 
 
 def feature_key(descriptor: Descriptor, clip: Clip) -> str:
@@ -39,7 +39,7 @@ def describe_clips(
     entries = fill_cache(descriptor, clips, progress=progress, title=title)
     for clip, entry in zip(clips, entries, strict=True):
         report_warnings(clip, entry.warnings)
-    return [entry.rows() for entry in entries]
+    return [entry.rows(mapped=len(entries) <= _MAX_MAPPED_FILES) for entry in entries]
 
 
 class Entry(NamedTuple):
@@ -48,11 +48,11 @@ class Entry(NamedTuple):
     content: Path | Array
     warnings: list[str]
 
-    def rows(self) -> Array:
+    def rows(self, *, mapped: bool = False) -> Array:
         if not isinstance(self.content, Path):
             return self.content
-        # Small files are read outright, as each mapping holds a file descriptor open.
-        return np.load(self.content, mmap_mode="r" if self.content.stat().st_size > 1 << 24 else None)
+        is_large = self.content.stat().st_size > _ALWAYS_MAPPED_BYTES
+        return np.load(self.content, mmap_mode="r" if mapped or is_large else None)
 
 
 def fill_cache(

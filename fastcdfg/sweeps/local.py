@@ -75,8 +75,9 @@ class LocalRunner:
         return self.runtime.limited_steps((job, work(job)) for job in jobs)
 
     def _side_by_side(self, jobs: Sequence[Job], work: Work) -> Iterator[tuple[Job, Outcome]]:
-        # Fits on two domains take longest, so they start first.
-        ordered = sorted(jobs, key=lambda job: -len(job.fitted_on) if isinstance(job, ScoringJob) else 0)
+        # Fits on two domains take longest, so they start first. TCA on one domain is listed last and comes
+        # next, so that it computes distances that those fits will need.
+        ordered = sorted(jobs, key=lambda job: len(job.fitted_on) if isinstance(job, ScoringJob) else 0)[::-1]
         pool = ThreadPoolExecutor(self.runtime.thread_count, initializer=numba.set_num_threads, initargs=(1,))
         with Runtime(threads=1).limited():
             try:

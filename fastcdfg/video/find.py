@@ -29,11 +29,14 @@ def find_clips(
     force_fps: float | None = None,
     minutes: float | None = None,
     certificate: StrPath | None = None,
+    *,
+    probe: bool = True,
 ) -> list[Clip]:
     """The clips in paths, folders of clips and arrays of frames.
 
     `fps` is the rate of those that state none, and `force_fps` is the rate of all, whatever they state.
     A camera's address is recorded for `minutes`, and trusted by the PEM file `certificate` if there is one.
+    Where clips may be skipped, `probe` decodes the first frame of each, to find those that are unreadable.
     """
     fps, force_fps = check_rates(fps, force_fps)
     listed = as_list(sources, np.ndarray)
@@ -55,7 +58,7 @@ def find_clips(
             found += _recorded(os.fspath(source), minutes, fps, certificate)
         else:
             found += _places_at(source)
-    return [clip.at_rate(force_fps) for clip in _open_all(found, fps)]
+    return [clip.at_rate(force_fps) for clip in _open_all(found, fps, probe)]
 
 
 def check_rates(fps: float | None, force_fps: float | None) -> tuple[float | None, float | None]:
@@ -122,7 +125,7 @@ def _places_at(source: StrPath) -> list[ClipPlace]:
     return [ClipPlace(path, path.stem, None)]
 
 
-def _open_all(found: list[Clip | ClipPlace], fps: float | None) -> list[Clip]:
+def _open_all(found: list[Clip | ClipPlace], fps: float | None, probe: bool) -> list[Clip]:
     clips, failures = [], []
     is_lenient = may_skip() and len(found) > 1
     for each in found:
@@ -131,7 +134,7 @@ def _open_all(found: list[Clip | ClipPlace], fps: float | None) -> list[Clip]:
             continue
         try:
             clip = open_clip(each, fps)
-            if is_lenient:
+            if is_lenient and probe:
                 next(clip.frames())
             clips.append(clip)
         except (InputError, OSError) as error:

@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 from fastcdfg import InputError, features, load_results, sweep
 from fastcdfg.datasets.domains import open_domains
 from fastcdfg.support.skipping import collecting_skipped
+from fastcdfg.sweeps.leakage import refuse_shared_footage
 from fastcdfg.sweeps.results import TABLES
 from tests.samples import write_images
 
@@ -68,6 +69,7 @@ def test_labels_that_go_by_position_stay_with_their_clips(tmp_path, fault):
         files[-1].symlink_to(tmp_path / "gone")
     with collecting_skipped() as skipped:
         [domain] = open_domains(tmp_path)
+        domain = domain.skipping(refuse_shared_footage([domain]))
     assert skipped == [str(tmp_path / "Test/Test002")]
     assert np.flatnonzero(domain.labels([5, 5])).tolist() == [0, 5 + 2]
 
