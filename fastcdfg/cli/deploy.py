@@ -26,11 +26,11 @@ _AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 @app.command()
 def watch(
     context: typer.Context,
-    model: Annotated[Path | None, Argument(metavar="[MODEL]", help="What fit wrote.")] = None,
+    model: Annotated[Path | None, Argument(metavar="MODEL", help="What fit wrote.")] = None,
     stream: Annotated[
         str | None,
         Argument(
-            metavar="[STREAM]",
+            metavar="STREAM",
             envvar="FASTCDFG_STREAM",
             help="A clip, /dev/videoN, or an RTSP or HTTP address.",
         ),
@@ -73,7 +73,7 @@ def watch(
         is_incomplete = has_failed or any(sink["waiting"] for sink in health["sinks"].values())
         raise typer.Exit(int(is_incomplete and not stop.is_set()))
     if model is None or stream is None:
-        context.fail("Give MODEL and STREAM, or --config.")
+        context.fail("Give MODEL and STREAM for one camera, or --config SITE.toml for a site.")
     with until_signalled(CAMERA_GRACE_SECONDS) as stop:
         for message in fastcdfg.watch(
             fastcdfg.Detector.load(model, **runtime), stream, stop=stop, **of_camera
@@ -85,7 +85,7 @@ def demo_site(out: Path, port: int) -> None:
     from fastcdfg.cli.service import until_signalled
     from fastcdfg.live.site.demo import generated_site
 
-    typer.echo(f"generating three cameras in {out}; Ctrl-C stops the site", err=True)
+    typer.echo(f"Generating three cameras in {out}. The page's address follows; Ctrl-C stops.", err=True)
     with generated_site(out, port) as config, until_signalled(SITE_GRACE_SECONDS) as stop:
         fastcdfg.watch_site(config, stop=stop)
 

@@ -131,7 +131,7 @@ class Site:
                 watcher.review()
 
     def run(self) -> dict[str, Any]:
-        services = self.services
+        services, self.started = self.services, time.monotonic()
         # The cameras are what runs in parallel, so a library's own threads would only get in their way.
         with self._resources, Runtime(threads=1).limited():
             services.writer.end_unfinished_events()
