@@ -18,7 +18,6 @@ from fastcdfg.errors import InputError, NewerFormatError
 from fastcdfg.live.site.adjustments import Adjustments, in_pixels
 from fastcdfg.live.site.alarm import Alarm
 from fastcdfg.live.site.config import camera_key, key_name
-from fastcdfg.live.site.dismissals import Dismissals
 from fastcdfg.live.site.frame_timer import FrameTimer
 from fastcdfg.live.site.learning import Learner
 from fastcdfg.live.site.messages import site_message
@@ -53,7 +52,7 @@ class SiteCamera(threading.Thread):
         config = self.config
         self._start_delay = 0 if config.is_file else start_delay
         self._packets = PacketBuffer(PRE_ROLL_SECONDS + LATE_REPORT_SECONDS + config.still)
-        self.reporter = EventReporter(name, services.writer, self._packets)
+        self.reporter = EventReporter(name, services.writer, services.events, self._packets)
         self.adjustments = Adjustments.model_validate(services.database.setting(name, "adjustments") or {})
         self._adjusting = threading.Lock()
         self._applied: tuple[object, ...] = ()
@@ -89,7 +88,6 @@ class SiteCamera(threading.Thread):
         last_event = services.database.value("SELECT max(ended) FROM events WHERE camera = ?", name) or 0
         self.file_origin = max(time.time(), *([self.learner.sampled_at, last_event] if self.learner else [0]))
         """When a file's first frame is taken to be. A file outruns the clock, so it follows the last run."""
-        self.load_marks()
 
     def _open_first_model(self) -> None:
         services, path = self._services, self.config.model
@@ -136,9 +134,6 @@ class SiteCamera(threading.Thread):
         offer = self._analyzer_of(self._load(path)), time.monotonic()
         self._calls.put(partial(setattr, self, "_next_analyzer", offer))
 
-    def load_marks(self) -> None:
-        self.reporter.dismissals = Dismissals(self._services.events.marked(self.name))
-
     def adjust(self, changes: dict[str, Any]) -> None:
         """Store the operator's changes. They apply from the next frame."""
         with self._adjusting:
@@ -160,7 +155,7 @@ class SiteCamera(threading.Thread):
         def forget() -> None:
             learner.forget()
             self._services.events.undo_dismissals(self.name)
-            self.load_marks()
+            self.reporter.load_marks()
             self._calls.put(drop_model)
 
         self._services.fitter.submit(forget)
@@ -182,7 +177,7 @@ class SiteCamera(threading.Thread):
             self.learner.finish()
 
     def _follow_source(self) -> bool:
-        """False if a live camera met a fault of ours, after which it is worth another try."""
+        """False if a live camera met an internal error, after which it is worth another try."""
         try:
             with closing(self.source.read()) as items:
                 for item in items:
@@ -198,6 +193,12 @@ class SiteCamera(threading.Thread):
             self._end_events()
         return True
 
+    def _send_outage(self, text: str, reason: str, frame: int) -> None:
+        self._send("outage_start", f"{text} ({reason})", reason=reason, frame=frame, state=self.state)
+
+    def _send_recovery(self, seconds: float, frame: int) -> None:
+        self._send("outage_end", "The picture is back", seconds=round(seconds, 3), frame=frame)
+
     def _send(self, message_type: str, text: str, /, **content: Any) -> None:
         self._services.writer.send(site_message(message_type, self.name, text, **content))
 
@@ -206,15 +207,9 @@ class SiteCamera(threading.Thread):
             self._end_events()
             self._packets.clear()
             self.state, self.reason = "outage", item.reason
-            self._send(
-                "outage_start",
-                f"No picture ({item.reason})",
-                reason=item.reason,
-                frame=item.frame,
-                state="outage",
-            )
+            self._send_outage("No picture", item.reason, item.frame)
         elif isinstance(item, Recovery):
-            self._send("outage_end", "The picture is back", seconds=round(item.seconds, 3), frame=item.frame)
+            self._send_recovery(item.seconds, item.frame)
         else:
             self._send("damage", "Packets were lost, so some frames are damaged", frame=item.frame)
 
@@ -223,9 +218,7 @@ class SiteCamera(threading.Thread):
         reason = str(error) if isinstance(error, InputError) else f"an internal error, {type(error).__name__}"
         if self.state != "failed":
             self.state, self.reason, self._failed_at = "failed", reason, time.time()
-            self._send(
-                "outage_start", f"Not watched ({reason})", reason=reason, frame=self.frames, state="failed"
-            )
+            self._send_outage("Not watched", reason, self.frames)
             self._services.writer.warn(self.name, f"not watched ({reason})")
 
     def _take(self, frame: Frame) -> None:
@@ -253,12 +246,7 @@ class SiteCamera(threading.Thread):
             services.writer.flush()
         if self.state != (state := "watching" if self._analyzer else "learning"):
             if self.state == "failed":
-                self._send(
-                    "outage_end",
-                    "The picture is back",
-                    seconds=round(now - self._failed_at, 3),
-                    frame=frame.number,
-                )
+                self._send_recovery(now - self._failed_at, frame.number)
             self.state, self.reason = state, None
             minutes = f"Learning from the first {self.config.learn_minutes:g} minutes"
             self._send(state, "Watching" if self._analyzer else minutes, state=state)
@@ -316,8 +304,6 @@ class SiteCamera(threading.Thread):
         if self.zone_watcher:
             events += self.zone_watcher.push(current)
         self.reporter.update(events, current, alarm)
-        if any(event.has_ended for event in events) and self.reporter.dismissals.has_open_event:
-            self._services.writer.submit(self.load_marks)
 
     def _end_events(self, *, detector: bool = True, tracks: bool = True) -> None:
         for analyzer in self._analyzer if detector else None, self.zone_watcher if tracks else None:

@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from fastcdfg.live.site.database import MAX_DEFERRED, SiteDatabase, Statement
 from fastcdfg.live.site.messages import Message
 
+MAX_WAITING = 250_000
+"""Messages for a receiver that is gone, at about 500 bytes each: more than two for every stored event."""
+
 
 class Outbox:
     """A sink that is new to the database starts at the oldest message that is still there."""
@@ -34,6 +37,15 @@ class Outbox:
                 self._unsaved.append((self._newest, message))
             self.changed.notify_all()
 
+    def forget_oldest(self) -> list[str]:
+        """Bound the disk that waiting messages take. The result names the sinks that lost some."""
+        with self.changed:
+            floor = self._newest - MAX_WAITING
+            behind = [sink for sink, number in self._delivered.items() if number < floor]
+            for sink in behind:
+                self.acknowledge(sink, floor)
+            return behind
+
     def beat(self, heartbeat: Message) -> None:
         with self.changed:
             self.heartbeat = heartbeat
@@ -51,7 +63,7 @@ class Outbox:
 
     def acknowledge(self, sink: str, number: int) -> None:
         with self.changed:
-            self._delivered[sink] = number
+            self._delivered[sink] = number = max(number, self._delivered[sink])
             # While the disk is full this is not recorded. The worst result is a repeat after a restart.
             if self._database.write_when_possible():
                 self._database.write_when_possible(

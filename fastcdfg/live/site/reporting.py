@@ -1,5 +1,6 @@
 """Between a camera's analyzers and the writer: gathers each event's evidence, and applies dismissals."""
 
+import threading
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from fastcdfg.events import Box, Event
 from fastcdfg.live.site.alarm import Alarm
 from fastcdfg.live.site.dismissals import Dismissals
 from fastcdfg.live.site.packets import MAX_CLIP_SECONDS, PacketBuffer, PacketCut
+from fastcdfg.live.site.store import EventStore
 from fastcdfg.live.site.traces import MAX_OBSERVATIONS, family, observe, subsample
 from fastcdfg.live.site.writer import EventReport, SiteWriter
 from fastcdfg.video.frame import Frame
@@ -53,13 +55,23 @@ class _OpenEvent:
 
 
 class EventReporter:
-    """Only the camera's own thread may call it, except for `dismissals` and `progress_of`."""
+    """Only the camera's own thread may call it, except for `load_marks` and `progress_of`."""
 
-    def __init__(self, camera: str, writer: SiteWriter, packets: PacketBuffer) -> None:
+    def __init__(self, camera: str, writer: SiteWriter, events: EventStore, packets: PacketBuffer) -> None:
         self._camera, self._writer, self._packets = camera, writer, packets
         self._open: dict[str, _OpenEvent] = {}  # by the analyzer's id
-        self.dismissals = Dismissals()
+        self._events, self._loading = events, threading.Lock()
         self.announced = self.silenced = 0
+        self.load_marks()
+
+    def load_marks(self) -> None:
+        with self._loading:
+            self._dismissals = Dismissals(self._events.marked(self._camera))
+
+    def _reload_open_marks(self) -> None:
+        """An event that was marked while under way may since have got its end, and its whole trace."""
+        if self._dismissals.has_open_event:
+            self.load_marks()
 
     @property
     def under_way(self) -> int:
@@ -98,8 +110,8 @@ class EventReporter:
         started = current.time - (0 if event.start_seconds is None else current.seconds - event.start_seconds)
         event = replace(event, has_ended=False)
         entry = _OpenEvent(event, started, trace, (current.frame, event.box), current.seconds)
-        entry.checks.append(bool(self.dismissals.silence(group, trace, current.time, alarm).all()))
-        if entry.checks[0] or (group == "activity" and self.dismissals.are_near(group, trace, current.time)):
+        entry.checks.append(bool(self._dismissals.silence(group, trace, current.time, alarm).all()))
+        if entry.checks[0] or (group == "activity" and self._dismissals.are_near(group, trace, current.time)):
             self._writer.save_event(self._report(entry, current), None)
         else:
             self._announce(entry, current)
@@ -111,7 +123,7 @@ class EventReporter:
             return entry
         frame, score, entry.checked_at = current.frame, alarm.result.score, current.seconds
         seen = observe(alarm.boxes, frame, current.previous)
-        dismissed = self.dismissals.silence(entry.family, seen, current.time, alarm)
+        dismissed = self._dismissals.silence(entry.family, seen, current.time, alarm)
         box = alarm.boxes[dismissed.argmin()]
         entry.checks.append(bool(dismissed.all()))
         if entry.is_announced and sum(entry.checks) == SILENCE_CHECKS:
@@ -173,6 +185,7 @@ class EventReporter:
         self._save_clip(entry, current)
         entry.event = replace(event, has_ended=True)
         self._writer.save_event(self._report(entry, current), entry.picture)
+        self._writer.submit(self._reload_open_marks)
 
     def _report(self, entry: _OpenEvent, current: CameraFrame) -> EventReport:
         event, is_silenced = entry.event, not entry.is_announced

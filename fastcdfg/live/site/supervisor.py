@@ -124,7 +124,7 @@ class Site:
         mark = None if mark is None else choice("mark", mark, MARKS)
         self.services.events.mark(event.id, mark, camera.reporter.progress_of(event.id) if camera else None)
         if camera:
-            camera.load_marks()
+            camera.reporter.load_marks()
             if camera.learner and mark == "real":
                 camera.learner.unlearn_confirmed()
             if (watcher := camera.zone_watcher) and event.message.get("track") is not None:
@@ -159,7 +159,12 @@ class Site:
                 self._outbox.beat(
                     site_message("heartbeat", None, f"The site is {health['status']}", **health)
                 )
-                self.services.writer.submit(self.services.events.forget_oldest)
+                self.services.writer.submit(self._forget_oldest)
+
+    def _forget_oldest(self) -> None:
+        self.services.events.forget_oldest()
+        for sink in self._outbox.forget_oldest():
+            self.services.writer.warn(None, f"{sink} has too many messages waiting, so its oldest are lost")
 
     def _shut_down(self) -> None:
         services, has_ended = self.services, not any(camera.is_alive() for camera in self.cameras)

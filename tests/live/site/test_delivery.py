@@ -1,7 +1,9 @@
 """The outbox and the sinks, with no camera."""
 
 import base64
+import errno
 import json
+import os
 import threading
 
 import pytest
@@ -13,7 +15,7 @@ from fastcdfg.live.site.database import SiteDatabase
 from fastcdfg.live.site.messages import site_message
 from fastcdfg.live.site.outbox import Outbox
 from fastcdfg.live.site.sinks import delivery
-from fastcdfg.live.site.sinks.local import FunctionSink
+from fastcdfg.live.site.sinks.local import FunctionSink, StandardOutputSink
 from fastcdfg.live.site.sinks.mqtt import MqttSink
 from fastcdfg.live.site.sinks.webhook import webhook_sinks
 
@@ -120,6 +122,34 @@ def test_messages_pass_a_full_database_in_order_and_are_stored_later(deliver, da
     sent += send(outbox, 1)
     until(lambda: not outbox.backlog("on_message"))
     assert got == sent and database.failure is None and database.setting("gate", "4") == 4
+
+
+def test_a_heartbeat_that_was_cut_short_takes_no_other_line_s_place(monkeypatch):
+    sink, written, room = StandardOutputSink(), bytearray(), 5
+
+    def write(_, content):
+        if len(written) >= room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        written.extend(taken := content[: room - len(written)])
+        return len(taken)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", write)
+        for room, kind in (5, "heartbeat"), (30, "event_start"):  # noqa: B007
+            with pytest.raises(delivery.NotDelivered):
+                sink.send({"type": kind})
+        room = 1000
+        sink.send({"type": "event_start"})
+    assert [json.loads(line)["type"] for line in written.splitlines()] == ["heartbeat", "event_start"]
+
+
+def test_the_messages_for_a_receiver_that_is_gone_are_bounded(database, monkeypatch):
+    monkeypatch.setattr("fastcdfg.live.site.outbox.MAX_WAITING", 3)
+    outbox = Outbox(database, ["gone", "well"])
+    sent = send(outbox, 5)
+    outbox.acknowledge("well", 5)
+    assert outbox.forget_oldest() == ["gone"] and outbox.next_for("gone") == (3, sent[2])
+    assert database.value("SELECT count(*) FROM outbox") == 3 and not outbox.forget_oldest()
 
 
 def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):

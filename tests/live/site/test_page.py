@@ -1,5 +1,6 @@
 """The operator's page, through Flask's test client and in Chromium."""
 
+import logging
 import os
 import re
 import threading
@@ -138,6 +139,16 @@ def phone(tmp_path_factory):
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     with webdriver.Chrome(options, webdriver.ChromeService(require("chromedriver"))) as browser:
         yield browser
+
+
+def test_what_the_web_libraries_log_is_a_warning_of_one_line(open_site, plaza, caplog):
+    open_site(
+        background=True,
+        cameras={"gate": {"stream": plaza.video, "model": plaza.model}},
+        web={"listen": "127.0.0.1:0"},
+    )
+    logging.getLogger("waitress").error("too many\nconnections", exc_info=OSError("a secret"))
+    assert caplog.messages[-1] == "warning: the operator's page: too many connections (OSError)"
 
 
 def test_an_operator_on_a_phone(serve, phone):

@@ -17,11 +17,19 @@ class StandardOutputSink(Sink):
     name = "standard output"
 
     def __init__(self) -> None:
-        self._unwritten, self._is_closed = b"", False
+        self._line = self._unwritten = b""
+        self._is_closed = False
 
     def send(self, message: Message) -> None:
-        # A line that was written in part is finished, and not begun again.
-        self._unwritten = self._unwritten or json.dumps(message).encode() + b"\n"
+        line = json.dumps(message).encode() + b"\n"
+        # A line that was written in part is finished first. It may be a heartbeat, which is not sent again.
+        is_retry = bool(self._unwritten) and line == self._line
+        self._write_rest()
+        if not is_retry:
+            self._line = self._unwritten = line
+            self._write_rest()
+
+    def _write_rest(self) -> None:
         try:
             while self._unwritten and not self._is_closed:
                 self._unwritten = self._unwritten[os.write(1, self._unwritten) :]
