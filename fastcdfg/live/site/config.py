@@ -6,7 +6,8 @@ import ipaddress
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import quote, urlsplit
@@ -270,6 +271,15 @@ def key_name(*parts: str | int) -> str:
         for part in parts
     ]
     return "".join(spelled).removeprefix(".")
+
+
+@contextmanager
+def naming_key(*parts: str) -> Iterator[None]:
+    """An error in opening what a key names begins with that key."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key_name(*parts)}: {error}") from None
 
 
 _CAUSES = {

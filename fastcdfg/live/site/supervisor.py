@@ -127,7 +127,7 @@ class Site:
             camera.reporter.load_marks()
             if camera.learner and mark == "real":
                 camera.learner.unlearn_confirmed()
-            if (watcher := camera.zone_watcher) and event.message.get("track") is not None:
+            if (watcher := camera.zones.watcher) and event.message.get("track") is not None:
                 watcher.review()
 
     def run(self) -> dict[str, Any]:

@@ -67,7 +67,7 @@ def test_it_watches_with_what_it_learned_and_refits_on_what_it_kept(open_stored,
 
     def schedule():
         yield 0, videos["empty"]
-        until(lambda: site.cameras[0].zone_watcher.has_tree)
+        until(lambda: site.cameras[0].zones.watcher.has_tree)
         yield from [(100, videos["stray"]), (200, videos["trespasser"]), (90_000, videos["empty"])]
         until(lambda: len(having(site.messages, "refitted")) == 2)
 

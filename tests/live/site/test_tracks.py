@@ -58,7 +58,7 @@ def test_a_tree_is_learned_and_its_unusual_tracks_are_reviewed(open_site, yard, 
 
         def schedule():
             yield 0, videos[first]
-            until(lambda: site.cameras[0].zone_watcher.has_tree)
+            until(lambda: site.cameras[0].zones.watcher.has_tree)
             yield 100, videos["stray"]
 
         cameras = {"yard": camera | {"zones": zones}}

@@ -124,7 +124,7 @@ class _Views:
         camera = self._camera(key)
         height, width = camera.latest.frame.pixels.shape if camera.latest else (1, 1)
         areas = camera.adjustments.model_dump(include={"zones", "ignored"})
-        areas["fixed"] = [[[x / width, y / height] for x, y in corners] for corners in camera.fixed_zones]
+        areas["fixed"] = [[[x / width, y / height] for x, y in corners] for corners in camera.zones.fixed]
         return render_template(
             "camera.html",
             camera=camera,
