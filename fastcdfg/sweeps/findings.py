@@ -98,7 +98,7 @@ def _negative_transfer(summary: Summary) -> Iterator[str]:
     if judged.height:
         harmed = judged.filter(pl.col("negative_transfer") & ~pl.col("negative_transfer_undecided")).height
         count = f"{harmed:,}" if harmed else "none"
-        yield f"In {count} of the {judged.height:,} cells with a transfer, it clearly lowers the AUC."
+        yield f"A transfer clearly lowers the AUC in {count} of the {judged.height:,} cells that have one."
 
 
 def _targets_at_chance(summary: Summary) -> Iterator[str]:
