@@ -30,9 +30,9 @@ def _median_step(rows: pl.DataFrame) -> float:
     return rows.select(steps.median()).item()
 
 
-def _slip(samples: int) -> Fault:
+def _slip(samples: int, first: pl.Expr = MIDDLE) -> Fault:
     def into_the_zone(rows: pl.DataFrame, zone: shapely.Geometry, _: np.random.Generator) -> pl.DataFrame:
-        slipped, target = (PLACE - MIDDLE).is_between(0, samples - 1), zone.representative_point()
+        slipped, target = (PLACE - first).is_between(0, samples - 1), zone.representative_point()
         return rows.with_columns(
             x=pl.when(slipped).then(target.x).otherwise("x"), y=pl.when(slipped).then(target.y).otherwise("y")
         )
@@ -70,6 +70,7 @@ FAULTS: dict[str, Fault] = {
     "none": lambda rows, *_: rows,
     "one sample slips into the zone": _slip(1),
     "three samples do": _slip(3),
+    "the first sample does": _slip(1, pl.lit(0)),
     "jitter": _jitter,
     "a gap of 30% of the track": _gap,
     "a new id from the middle": _new_id,

@@ -2,9 +2,9 @@
 
 import json
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -25,12 +25,11 @@ from fastcdfg.cli.track_options import (
     open_source,
     refuse_video_options,
 )
+from fastcdfg.cli.track_terminal import ask_for_marks, count_verdicts, print_figures
 from fastcdfg.errors import InputError
 from fastcdfg.support.files import check_output, check_outputs, write_text
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from fastcdfg.tracks.classifier import NaryTreeClassifier
 
 app = typer.Typer(
@@ -38,23 +37,6 @@ app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
-
-_GRACE_SECONDS = 2.0  # to write the last verdicts, after being told to stop
-_FIGURE_LABELS = {
-    "tracks": ("Test tracks", ",d"),
-    "too_short": ("Left out, with under 10 samples before their end or alarm", ",d"),
-    "violators": ("Violators", ",d"),
-    "halfway_auc": ("Halfway AUC, from 0 to 1", ".3f"),
-    "warned": ("Violators warned before entry", ".1%"),
-    "median_lead_frames": ("Median lead time, in frames", "g"),
-    "median_lead_seconds": ("Median lead time, in seconds", ".1f"),
-    "safe_called_abnormal": ("Safe tracks called abnormal", ".1%"),
-    "safe_called_unusual": ("Safe tracks called unusual", ".1%"),
-    "anomalies": ("Listed anomalies", ",d"),
-    "anomaly_auc": ("Anomaly AUC, from 0 to 1", ".3f"),
-    "found_at_5_percent": ("Anomalies found at 5% false alarms", ".1%"),
-    "anomalies_flagged": ("Anomalies called unusual or abnormal", ".1%"),
-}
 
 
 def _load(
@@ -178,21 +160,14 @@ def classify(
     )
     verdicts = classifier.explain(found)
     write_csv(verdicts, out)
-    typer.echo(f"{_counts(verdicts)}. Wrote {out}")
-
-
-def _counts(verdicts: "pl.DataFrame") -> str:
-    from fastcdfg.tracks.model import VERDICTS
-
-    counts = ", ".join(f"{(verdicts['verdict'] == verdict).sum():,} {verdict}" for verdict in VERDICTS)
-    return f"{verdicts.height:,} tracks: {counts}"
+    typer.echo(f"{count_verdicts(verdicts)}. Wrote {out}")
 
 
 def demo_tracks(folder: Path, threads: int | None) -> None:
     from fastcdfg.tracks.demo import demonstrate_tracks
 
     typer.echo(f"tracking the people in a generated video, {folder / 'courtyard.mp4'}", err=True)
-    counts = _counts(demonstrate_tracks(folder, threads))
+    counts = count_verdicts(demonstrate_tracks(folder, threads))
     typer.echo(f"{counts}. See {folder / 'report.html'} and {folder / 'annotated.mp4'}")
 
 
@@ -259,10 +234,8 @@ def evaluate(
         figures["median_lead_seconds"] = lead / fps
     if as_json:
         typer.echo(json.dumps(figures))
-        return
-    for name, (label, form) in _FIGURE_LABELS.items():
-        if name in figures:
-            typer.echo(f"{label:<58}{'n/a' if figures[name] is None else format(figures[name], form):>9}")
+    else:
+        print_figures(figures)
 
 
 @app.command()
@@ -272,7 +245,7 @@ def watch(
         str,
         typer.Argument(
             metavar="[SOURCE]",
-            help="A camera's address, a video, or CSV or MOTChallenge text.  [default: standard input]",
+            help="A camera's address, a video, or tracks in any form.  [default: standard input]",
             show_default=False,
         ),
     ] = "-",
@@ -291,64 +264,21 @@ def watch(
     threads: Threads = None,
 ) -> None:
     """Judge objects or rows as they arrive. Write a JSON line when a verdict changes."""
+    from fastcdfg.cli.track_streams import camera_verdicts, table_verdicts
     from fastcdfg.tracks.inputs import is_video
 
     classifier = _load(model, frame_size, fps, threads)
+    options = {"forget_after": forget, "fixed_thresholds": fixed_thresholds}
     with ExitStack() as stack:
         if source != "-" and is_video(source):
-            from fastcdfg.cli.service import until_signalled
-            from fastcdfg.support.runtime import Runtime
-            from fastcdfg.tracks.objects.feed import StreamFeed
-            from fastcdfg.tracks.objects.following import ObjectTracker
-            from fastcdfg.tracks.objects.watching import watch_verdicts
-            from fastcdfg.video.camera import Camera
-
-            runtime, stop = Runtime(threads=threads), stack.enter_context(until_signalled(_GRACE_SECONDS))
-            stack.enter_context(runtime.limited())
-            camera = Camera(source, stop, fps=fps, force_fps=force_fps, certificate=certificate)
-            feed = StreamFeed(classifier, forget, camera=camera.name, fixed_thresholds=fixed_thresholds)
-            batches = watch_verdicts(camera, ObjectTracker(objects, name=camera.name, runtime=runtime), feed)
+            batches = camera_verdicts(stack, classifier, source, objects, force_fps, certificate, options)
         else:
-            name = "standard input" if source == "-" else source
-            refuse_video_options(name, objects, force_fps, certificate)
-            rows = sys.stdin.buffer if source == "-" else stack.enter_context(Path(source).open("rb"))
-            _widen_pipe(rows)
-            batches = classifier.stream(forget_after=forget, fixed_thresholds=fixed_thresholds).follow(
-                rows, name
+            refuse_video_options(
+                "standard input" if source == "-" else source, objects, force_fps, certificate
             )
+            batches = table_verdicts(stack, classifier, source, options)
         for messages in filter(None, batches):
             typer.echo("\n".join(map(json.dumps, messages)))
-
-
-def _widen_pipe(rows: BinaryIO) -> None:
-    """Rows that pile up in a pipe are taken in one batch, and its usual 64 kB make for slow, small ones."""
-    if sys.platform == "linux":
-        import fcntl
-
-        with suppress(OSError):
-            fcntl.fcntl(rows, fcntl.F_SETPIPE_SZ, 1 << 20)
-
-
-def _ask(unusual: "pl.DataFrame") -> dict[Any, str]:
-    """The marks given before the operator quits or the input ends."""
-    marks = {}
-    for track in unusual.sort("unusualness", descending=True).iter_rows(named=True):
-        key = (track["video"], track["id"]) if "video" in track else track["id"]
-        typer.echo(
-            f"Track {key!r}: unusual from frame {track['first_unusual_frame']}, unusualness "
-            f"{track['unusualness']:.1f}; {track['reason']}"
-        )
-        answer = ""
-        while answer not in ("n", "normal", "a", "abnormal", "s", "skip", "q", "quit"):
-            try:
-                answer = typer.prompt("[n]ormal, [a]bnormal, [s]kip or [q]uit", default="s").strip().lower()
-            except typer.Abort:
-                answer = "q"
-        if answer[0] == "q":
-            break
-        if answer[0] != "s":
-            marks[key] = "normal" if answer[0] == "n" else "abnormal"
-    return marks
 
 
 @app.command()
@@ -378,7 +308,9 @@ def review(
         )
     )
     known = classifier.model_.tree.tracks[0]
-    given = read_marks(marks) if marks else _ask(classifier.classify(found).filter(verdict="unusual"))
+    given = (
+        read_marks(marks) if marks else ask_for_marks(classifier.classify(found).filter(verdict="unusual"))
+    )
     classifier.review(found, given).save(out)
     typer.echo(f"Learned from {classifier.model_.tree.tracks[0] - known:,} marked tracks. Wrote {out}")
 

@@ -23,7 +23,7 @@ from fastcdfg.tracks.thresholds import RunningThresholds
 from fastcdfg_kernels.active_tracks import LATE, assign_rows
 from fastcdfg_kernels.arrays import read_only
 from fastcdfg_kernels.slicing import group_rows, order_of
-from fastcdfg_kernels.slips import SLIP, TRACK
+from fastcdfg_kernels.slips import SLIP, TRACK, final_entry_frames
 from fastcdfg_kernels.tree_walk import ENTRY, NEVER
 
 NORMAL, UNUSUAL, ABNORMAL = range(3)
@@ -59,7 +59,7 @@ class ActiveTracks:
     def end_all(self) -> None:
         self._tracks["has_ended"] = True
 
-    def add(self, rows: pl.DataFrame, output: StreamOutput, set_aside: Counter[str]) -> None:
+    def add(self, rows: pl.DataFrame, set_aside: Counter[str]) -> None:
         model, ids, known = self._model, rows["id"], len(self)
         samples = model.slicer.samples(rows)
         both = [self._keys, ids]
@@ -76,7 +76,7 @@ class ActiveTracks:
         )
         if len(first_rows):
             self._keys = keys.gather(np.concatenate([np.arange(known), known + first_rows]))
-            self._begin(ids.gather(first_rows), samples.take(first_rows), output)
+            self._begin(ids.gather(first_rows), samples.take(first_rows))
         if late := int((owners == LATE).sum()):
             set_aside["that came after a later row of their track"] += late
         if (outcomes == SLIP).any():
@@ -84,26 +84,40 @@ class ActiveTracks:
             owners, outcomes, samples = owners[believed], outcomes[believed], samples.take(believed)
         self._waiting.append((owners, outcomes, samples))
 
-    def _begin(self, ids: pl.Series, firsts: Samples, output: StreamOutput) -> None:
-        known, progress = len(self._ids), self._model.begin(*firsts[:3])
+    def _begin(self, ids: pl.Series, firsts: Samples) -> None:
+        progress = self._model.begin(*firsts[:3])
         if self._thresholds:
             self._thresholds.apply(progress)
         self._ids = np.concatenate([self._ids, np.array(ids.to_list(), object)])
         self._carry = np.concatenate([self._carry, new_carry(len(ids))])
         self._progress = np.concatenate([self._progress, progress])
         self._open_events = np.concatenate([self._open_events, np.full(len(ids), None)])
-        outside = np.flatnonzero(~self._tracks["starts_in_zone"][known:])
-        at_root = np.zeros(len(outside), np.int64)
+
+    def _announce(self, output: StreamOutput) -> None:
+        """Call new tracks normal, except those that start in a zone or may yet turn out to."""
+        tracks = self._tracks
+        if tracks["is_announced"].all():
+            return
+        first_frames, entries = (
+            tracks["first_frame"],
+            np.minimum(tracks["entry_frame"], tracks["held_entry_frame"]),
+        )
+        new = np.flatnonzero(~tracks["is_announced"] & (entries != first_frames))
+        tracks["is_announced"] = tracks["held_entry_frame"] != first_frames
+        at_root = np.zeros(len(new), np.int64)
         chances = self._model.tree.p_abnormal[at_root]
-        for change in self._changes(
-            NORMAL, known + outside, firsts.frames[outside], at_root, chances, at_root
-        ):
+        for change in self._changes(NORMAL, new, first_frames[new], at_root, chances, at_root):
             output.add_normal(change)
 
     def judge(self, output: StreamOutput) -> None:
         """Advance the tracks that are due, and drop the rows and tracks that are finished with."""
-        tracks, model = self._tracks, self._model
-        is_due, alive = tracks["is_due"] | tracks["has_ended"], ~tracks["has_ended"]
+        tracks, model, alive = self._tracks, self._model, ~self._tracks["has_ended"]
+        if not alive.all():
+            tracks["entry_frame"][~alive] = final_entry_frames(tracks)[~alive]
+            tracks["held_entry_frame"][~alive] = NEVER
+        self._announce(output)
+        # A held entry would outrank any other verdict of its frame, so its track waits.
+        is_due = (tracks["is_due"] & (tracks["held_entry_frame"] == NEVER)) | ~alive
         if not len(due := np.flatnonzero(is_due)):
             return
         owners, outcomes, parts = zip(*self._waiting, strict=True)
@@ -115,10 +129,11 @@ class ActiveTracks:
         after["entry_frame"] = tracks["entry_frame"][due]
         slices = model.slicer.cut(starts, samples.take(rows), outcomes[rows], carry, ~alive[due])
         model.explain(model.advance(slices, after), after)
-        self._progress[due], self._carry[due], tracks["is_due"] = after, carry, False
+        self._progress[due], self._carry[due], tracks["is_due"][due] = after, carry, False
         self._start_events(due, before, after, output)
 
-        is_open = np.flatnonzero(alive[owners] & (samples.frames >= tracks["slice_start"][owners]))
+        is_unjudged = tracks["is_due"][owners] | (samples.frames >= tracks["slice_start"][owners])
+        is_open = np.flatnonzero(alive[owners] & is_unjudged)
         self._waiting = [((alive.cumsum() - 1)[owners[is_open]], outcomes[is_open], samples.take(is_open))]
         if not alive.all():
             self._finish(np.flatnonzero(~alive), output)

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -14,10 +15,12 @@ from fastcdfg.errors import InputError
 from fastcdfg.geometry import Size
 from fastcdfg.support.checks import MAX_MAGNITUDE, positive
 from fastcdfg.support.files import StrPath, check_output, input_files
+from fastcdfg.support.first_run import compiling_beside
 from fastcdfg.support.runtime import Runtime
 from fastcdfg.tracks import storage
 from fastcdfg.tracks.evaluation import Figures, evaluate, evaluate_split
 from fastcdfg.tracks.inputs import TrackedClip, files_of, tracked_if_video
+from fastcdfg.tracks.late_kernels import run_late_kernels
 from fastcdfg.tracks.model import TrackModel
 from fastcdfg.tracks.reading import read_tracks
 from fastcdfg.tracks.stream import TrackStream
@@ -26,6 +29,7 @@ from fastcdfg.tracks.trackset import Tracks
 from fastcdfg.tracks.training import fit_model, learn_marks
 from fastcdfg.tracks.unit_checks import check_units, zone_for
 from fastcdfg.tracks.units import Units, parse_frame_size
+from fastcdfg_kernels.tree_walk import walk
 
 MAX_FPS = 1e6  # frames a second; beyond it, Unix times would no longer count frames exactly
 
@@ -120,6 +124,15 @@ class NaryTreeClassifier:
             model.slicer.warn_of_unknown_types(found.rows, found.source, set())
         return replace(found, checked_for=self.model_.layers)
 
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        runtime = Runtime(threads=self.threads)
+        with (
+            compiling_beside("the track model's kernels", walk, run_late_kernels, runtime),
+            runtime.limited(),
+        ):
+            yield
+
     def _fit(self, tracks: Tracks, zone: Any) -> TrackModel:
         frames = self.slice_frames
         if frames is not None and not (isinstance(frames, Integral) and 1 <= frames <= MAX_MAGNITUDE):
@@ -144,7 +157,7 @@ class NaryTreeClassifier:
 
         `zones` is a supervision, LabelMe or GeoJSON file, its parsed JSON, Shapely shapes, or corners.
         """
-        with Runtime(threads=self.threads).limited():
+        with self._fitting():
             found = self._read_for_fitting(tracks)
             self._model = self._fit(found, zone_for(zones, found))
         self._fitted_on = input_files(
@@ -231,7 +244,7 @@ class NaryTreeClassifier:
         self, tracks: Any, zones: Any = None, *, unusual: Any = None, fold: int = 0
     ) -> Figures:
         """Fit these settings on two thirds of the tracks, and `evaluate` on the third numbered `fold`."""
-        with Runtime(threads=self.threads).limited():
+        with self._fitting():
             zone = zone_for(zones, found := self._read_for_fitting(tracks))
             return evaluate_split(lambda part: self._fit(part, zone), found, zone, unusual, fold)
 

@@ -82,6 +82,8 @@ class Columns:
             cleaned.append(self._seconds(rows["seconds"], table))
         if "type" in rows:
             cleaned.append(_by_distinct(rows["type"], _type_names))
+        if "video" in rows:
+            cleaned.append(_by_distinct(rows["video"], lambda names: names.str.normalize()))
         if "alarm" in rows:
             cleaned.append(self._flags(rows["alarm"], table))
         rows = rows.with_columns(cleaned)
@@ -145,7 +147,7 @@ def _by_distinct(cells: pl.Series, clean: Callable[[pl.Series], pl.Series]) -> p
 
 
 def _type_names(words: pl.Series) -> pl.Series:
-    return words.str.to_lowercase().str.strip_suffix(".0").cast(pl.Categorical)
+    return words.str.normalize().str.to_lowercase().str.strip_suffix(".0").cast(pl.Categorical)
 
 
 def _plainly_sound(values: pl.Series) -> bool:

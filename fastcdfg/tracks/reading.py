@@ -117,6 +117,18 @@ def rows_in_memory(
         raise InputError(f"{source}: {str(error).splitlines()[0]}") from error
 
 
+def is_export(path: StrPath) -> bool:
+    """Whether tracks are Ultralytics' labels or CVAT's XML, which cannot be read a row at a time."""
+    return Path(path).is_dir() or Path(path).suffix.lower() == ".xml"
+
+
+def exported_rows(path: StrPath, anchor: str, set_aside: Counter[str]) -> pl.DataFrame:
+    """The usable rows of such an export, in frame order."""
+    table = read_labels_folder(Path(path)) if Path(path).is_dir() else read_cvat(path, set_aside)
+    table = table.sort("frame", maintain_order=True)
+    return rows_in_memory(table, os.fspath(path), anchor, set_aside, alarms=False)
+
+
 def report_set_aside(source: str, set_aside: Counter[str], *, any_left: bool) -> None:
     if not (causes := describe_set_aside(set_aside)):
         return
@@ -144,10 +156,8 @@ def read_tracks(
     refuse_address(source)
     if not isinstance(data, str | os.PathLike):
         rows = rows_in_memory(data, source, anchor, set_aside, alarms=alarms)
-    elif Path(data).is_dir():
-        rows = rows_in_memory(read_labels_folder(Path(data)), source, anchor, set_aside, alarms=alarms)
-    elif Path(data).suffix.lower() == ".xml":
-        rows = rows_in_memory(read_cvat(data, set_aside), source, anchor, set_aside, alarms=alarms)
+    elif is_export(data):
+        rows = exported_rows(data, anchor, set_aside)
     else:
         rows = _rows_in_file(data, anchor, set_aside, alarms=alarms)
     report_set_aside(source, set_aside, any_left=not rows.is_empty())

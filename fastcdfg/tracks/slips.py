@@ -33,7 +33,7 @@ class Reach(NamedTuple):
         paths = np.empty(len(starts) - 1, slips.TRACK)
         outcomes = np.empty(len(frames), np.uint8)
         slips.follow_tracks(starts, *map(read_only, (frames, x, y)), tuple(self), edges, paths, outcomes)
-        return outcomes, paths["entry_frame"]
+        return outcomes, slips.final_entry_frames(paths)
 
 
 UNLIMITED = Reach(1e3 * MAX_MAGNITUDE, 1e3 * MAX_MAGNITUDE, 4 * MAX_MAGNITUDE)

@@ -2,10 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from fastcdfg.errors import InputError
@@ -13,7 +14,7 @@ from fastcdfg.events import Event
 from fastcdfg.tracks.active import ActiveTracks
 from fastcdfg.tracks.messages import FrameTimes, Message, StreamOutput
 from fastcdfg.tracks.model import TrackModel
-from fastcdfg.tracks.reading import report_set_aside, rows_in_memory, stream_rows
+from fastcdfg.tracks.reading import exported_rows, report_set_aside, rows_in_memory, stream_rows
 from fastcdfg.tracks.thresholds import RunningThresholds
 from fastcdfg.tracks.trackset import Tracks
 from fastcdfg.tracks.unit_checks import ENOUGH_TRACKS, check_units
@@ -82,8 +83,17 @@ class TrackStream:
 
     def follow(self, text: Any, source: str) -> Iterator[list[Message]]:
         """`push` a binary stream of CSV or MOTChallenge text, as it arrives and until it ends."""
+        return self._follow(stream_rows(text, source, self._anchor, self.set_aside), source)
+
+    def replay(self, export: str) -> Iterator[list[Message]]:
+        """`push` the rows of Ultralytics' labels or of a CVAT file, in frame order."""
+        return self._follow([(exported_rows(export, self._anchor, self.set_aside), None)], export)
+
+    def _follow(
+        self, batches: Iterable[tuple[pl.DataFrame, int | None]], source: str
+    ) -> Iterator[list[Message]]:
         reported = set[str]()
-        for rows, frame in stream_rows(text, source, self._anchor, self.set_aside):
+        for rows, frame in batches:
             yield self._take(rows, source, frame).sorted_messages()
             # A live stream may never end, so each cause is also named when it first occurs.
             for cause in sorted((+self.set_aside).keys() - reported):
@@ -149,6 +159,10 @@ class TrackStream:
         rows = pl.concat(self._first_rows, how="diagonal_relaxed", rechunk=True)
         tracks = Tracks.from_rows(source, rows, Counter(), frame_size=self._units.size)
         is_last_check = (tracks.lengths > 1).sum() >= 2 * ENOUGH_TRACKS or rows.height >= MAX_CHECKED_ROWS
+        # A frame count that begins again is no clash, as the stream then starts new tracks.
+        again = np.flatnonzero(np.diff(rows["frame"].to_numpy()) < -self.forget_after)
+        first_run = Tracks.from_rows(source, rows[: int(again[0]) + 1], Counter()) if len(again) else tracks
+        first_run.require_one_place_at_a_time(is_whole=is_whole)
         check_units(self._model, tracks, is_whole=is_whole or is_last_check)
         self._first_rows = None if is_last_check else [rows]
 
@@ -161,7 +175,7 @@ class TrackStream:
                 self._videos[video] = ActiveTracks(
                     self._model, self.forget_after, self.thresholds, self._path_name, video
                 )
-            self._videos[video].add(part, output, self.set_aside)
+            self._videos[video].add(part, self.set_aside)
             self._videos[video].judge(output)
         if len(self) > MAX_LIVE_TRACKS:
             raise InputError(f"{source}: more than the limit of {MAX_LIVE_TRACKS:,} tracks at once")

@@ -110,8 +110,11 @@ class Tracks:
             values = values.sort(numbers, "frame", maintain_order=True)
         return cls(source, ids, starts, values, set_aside, videos, frame_size, fps)
 
-    def require_one_place_at_a_time(self) -> None:
-        """Refuse an id that is in two distant places at once, as when the rows of two videos are joined."""
+    def require_one_place_at_a_time(self, *, is_whole: bool = True) -> None:
+        """Refuse an id that is in two distant places at once, as when the rows of two videos are joined.
+
+        `is_whole` is false for the start of a stream, where a short track may yet go on.
+        """
         repeats = self.frames[1:] == self.frames[:-1]
         repeats[self.starts[1:-1] - 1] = False
         if not len(rows := np.flatnonzero(repeats)):
@@ -124,7 +127,8 @@ class Tracks:
         steps = np.hypot(np.diff(self.x[firsts]), np.diff(self.y[firsts]))[~np.isin(firsts[1:], self.starts)]
         rows = rows[distances[is_far] > DISTANT_STEPS * (np.median(steps) if len(steps) else 0)]
         tracks, places, counts = np.unique(np.searchsorted(self.starts, rows, "right") - 1, True, False, True)
-        for clash in np.flatnonzero((counts >= CLASHING_FRAMES) | (2 * counts >= self.lengths[tracks]))[:1]:
+        is_mostly_double = is_whole & (2 * counts >= self.lengths[tracks])
+        for clash in np.flatnonzero((counts >= CLASHING_FRAMES) | is_mostly_double)[:1]:
             raise InputError(
                 f"{self.source}: id {self.ids[int(tracks[clash])]!r} is in two distant places at once, "
                 f"from frame {self.frames[rows[places[clash]]]}; "

@@ -51,9 +51,7 @@ def _objects(path: Path) -> Iterator[tuple[float | None, ...]]:
 def label_files(folder: Path) -> list[Path]:
     """Those in the folder, or in its `labels`, so that a run's own folder serves too."""
     folder = folder / "labels" if (folder / "labels").is_dir() else folder
-    return sorted(
-        path for path in folder.glob("*.txt") if not path.name.startswith(".") and path.stem != "classes"
-    )
+    return sorted(path for path in folder.glob("[!.]*.[tT][xX][tT]") if path.stem != "classes")
 
 
 def read_labels_folder(folder: Path) -> pl.DataFrame:

@@ -44,7 +44,7 @@ class _Motion:
     states: np.ndarray
     frame_step: float
     track_count: int
-    weights: np.ndarray  # for each state; they give every track the same say
+    weights: np.ndarray  # for each state; they give every track the same weight
 
     @classmethod
     def of(cls, tracks: Tracks, samples_in_slice: int) -> "_Motion | None":
@@ -57,7 +57,11 @@ class _Motion:
         start, end = (np.array([tracks.x[rows], tracks.y[rows]]) for rows in (first, first + ahead))
         states = np.vstack([(start + end) / 2, (end - start) / elapsed[elapsed > 0]])
         weights = 1 / (lengths[np.searchsorted(tracks.starts, first, "right") - 1] - ahead)
-        return cls(states, _middle(elapsed[elapsed > 0]) / ahead, int((lengths > ahead).sum()), weights)
+        # Single steps give the usual one, since a gap in a short track would lie in most of its windows.
+        steps = np.diff(tracks.frames[first[:, None] + np.arange(min(ahead, _SAMPLED_STEPS) + 1)])
+        return cls(
+            states, _middle(steps[steps > 0]) if steps.any() else 1.0, int((lengths > ahead).sum()), weights
+        )
 
     def speed_ratio(self, median_speed: float) -> float:
         """The median over time or over tracks, whichever is nearer the model's: loiterers sway the first."""

@@ -14,7 +14,9 @@ from fastcdfg.support.checks import MAX_MAGNITUDE
 from fastcdfg.tracks.trackset import Tracks
 
 MAX_SECONDS_STEP = 10.0  # no tracker samples more seldom, so times that step by more are not in seconds
+MIN_SECONDS_STEP = 5e-4  # nor more often; a spreadsheet's dates, which count days, step by less
 _RATE_ROWS = 20_000  # of the first rows, from which the rate of timestamps is measured
+_TIMED_BATCH_ROWS = 100  # a smaller batch of a stream may hold only a gap or a repeat of each track
 
 
 def parse_frame_size(size: Any) -> Size | None:
@@ -72,6 +74,7 @@ class Units:
     size: Size | None = None
     _has_pixels: bool = False  # whether any coordinate so far lay beyond the range from 0 to 1
     _has_fractions: bool = False
+    _is_first_batch: bool = True
 
     def convert(self, rows: pl.DataFrame, source: str, *, is_whole: bool) -> pl.DataFrame:
         """Rows with `frame`, in the model's coordinates. `is_whole` is false for a part of a stream."""
@@ -99,7 +102,13 @@ class Units:
         return self._has_fractions and not self._has_pixels
 
     def _with_frames(self, rows: pl.DataFrame, source: str, is_whole: bool) -> pl.DataFrame:
-        step = _sampling_seconds(rows) if is_whole else None
+        is_checked = is_whole or (self._is_first_batch and rows.height >= _TIMED_BATCH_ROWS)
+        step, self._is_first_batch = _sampling_seconds(rows) if is_checked else None, False
+        if step and step < min(MIN_SECONDS_STEP, 0.5 / (self.fps or 1)):
+            raise InputError(
+                f"{source}: the times step by {step:.3g}, which cannot be seconds; if a spreadsheet turned "
+                "them into days, save them as text such as 2026-03-01 22:00:00.5"
+            )
         if step and step >= MAX_SECONDS_STEP:
             raise InputError(
                 f"{source}: the times step by {step:g}, which cannot be seconds; "

@@ -73,14 +73,13 @@ def assign_rows(
             track = tracks[number]
             begin_path(track, frame, x[row], y[row])
             track.first_frame = track.slice_start = frame
-            track.old_rows, track.is_due, track.has_ended, track.is_noted = 0, False, False, False
+            track.old_rows = 0
+            track.is_announced = track.is_due = track.has_ended = track.is_noted = False
         track = tracks[number]
         entry_frame = track.entry_frame
         outcome = follow_sample(track, frame, x[row], y[row], reach)
         if not is_stale and may_touch_zone(track):
             check_zone(track, edges)
-        if is_new:
-            track.starts_in_zone = track.entry_frame == frame
         if outcome == RESTARTS:
             track.slice_start, track.is_due = frame, True
         elif outcome != SLIP and frame >= track.slice_start + slice_frames:

@@ -133,7 +133,7 @@ def _converge(
     return held
 
 
-def _split_widest(mixture: Mixture) -> Mixture:
+def split_widest(mixture: Mixture) -> Mixture:
     """One more cluster: the one that spreads most weight furthest is cut across its length."""
     count, width = mixture[1].shape
     grown = np.empty(count + 1), np.empty((count + 1, width)), np.empty((count + 1, width, width))
@@ -194,7 +194,7 @@ def fit_mixture(points: Array, count: int, floor: float) -> Mixture:
     while len(mixture[0]) < count:
         refine(points, mixture, floor, 4)
         for _ in range(min(-(-len(mixture[0]) // 2), count - len(mixture[0]))):
-            mixture = _split_widest(mixture)
+            mixture = split_widest(mixture)
     refine(points, mixture, floor, MAX_ROUNDS)
     return mixture
 
@@ -214,7 +214,7 @@ def search_mixture(
         score, room = 0.0, _room(count, len(points))
         for fold in range(folds):
             if count > 1:
-                mixtures[fold] = _split_widest(mixtures[fold])
+                mixtures[fold] = split_widest(mixtures[fold])
             held_from, held_to = fold * size // folds, (fold + 1) * size // folds
             score += (
                 _converge(tiles, size, held_from, held_to, floor, mixtures[fold], MAX_ROUNDS, room) / size

@@ -1,6 +1,8 @@
 """Follows each track sample by sample: drops a tracker's slips, and finds where the path enters a zone.
 
 Each sample is decided when it arrives, from earlier samples alone, so a stream and a file agree.
+A *lone* sample, the first of a track or the first after a long gap, has no earlier one to be checked against.
+If it lies in a zone, that entry is held until the next samples confirm or contradict it.
 """
 
 from typing import Any
@@ -33,12 +35,14 @@ TRACK = np.dtype(
         ("clear_y", np.float64),
         ("clear_radius_squared", np.float64),
         ("entry_frame", np.int64),  # the first frame in or past a zone
+        ("lone_frame", np.int64),  # of the latest lone sample
+        ("held_entry_frame", np.int64),
         # A stream also keeps these.
         ("first_frame", np.int64),
         ("last_frame", np.int64),  # of any row, even a slip
         ("slice_start", np.int64),  # the first frame of the open slice
         ("old_rows", np.int64),  # how many of the latest rows were far older than the track
-        ("starts_in_zone", np.bool_),
+        ("is_announced", np.bool_),  # its first verdict, if that is normal, has been given
         ("is_due", np.bool_),  # something has happened that could change its verdict
         ("has_ended", np.bool_),
         ("is_noted", np.bool_),  # the running thresholds have had its scores
@@ -76,7 +80,7 @@ def begin_path(path: Any, frame: int, x: float, y: float) -> None:
     """Make ready for a track's first sample, which `follow_sample` must then be given."""
     path.frame, path.x, path.y, path.step_x, path.step_y, path.step_frames = frame, x, y, 0.0, 0.0, 1
     path.clear_x, path.clear_y, path.clear_radius_squared = x, y, 0.0
-    path.suspects, path.entry_frame = 0, NEVER
+    path.suspects, path.lone_frame, path.entry_frame, path.held_entry_frame = 0, frame, NEVER, NEVER
 
 
 @subroutine(error_model="numpy")
@@ -85,6 +89,7 @@ def _examine(path: Any, frame: int, x: float, y: float, reach: Reach) -> int:
     max_speed, jitter, max_gap = reach
     elapsed, moved_x, moved_y = frame - path.frame, x - path.x, y - path.y
     if elapsed > max_gap:
+        path.lone_frame = frame
         return RESTARTS
     steps = elapsed / path.step_frames
     # An object that is faster than any in training is still where its own velocity leads.
@@ -121,6 +126,8 @@ def follow_sample(path: Any, frame: int, x: float, y: float, reach: Reach) -> in
         outcome = _examine(path, frame, x, y, reach)
         if outcome == RESTARTS:
             moved_x = moved_y = 0.0
+            if path.suspects:
+                path.held_entry_frame = NEVER
     if outcome != SLIP:
         path.step_x, path.step_y, path.step_frames = moved_x, moved_y, max(elapsed, 1)
         path.frame, path.x, path.y, path.suspects = frame, x, y, 0
@@ -136,9 +143,20 @@ def may_touch_zone(path: Any) -> bool:
 def check_zone(path: Any, edges: Array) -> None:
     """Note whether the latest step entered the zone, whose `edges` `(n, 4)` are given by their two ends."""
     clearance = _clearance(edges, path.x - path.step_x, path.y - path.step_y, path.x, path.y)
-    if clearance == 0:
-        path.entry_frame, clearance = path.frame, np.inf
+    if clearance == 0 and path.lone_frame == path.frame <= path.held_entry_frame:
+        path.held_entry_frame = path.frame
+    elif clearance == 0 or path.held_entry_frame != NEVER:
+        path.entry_frame, path.held_entry_frame, clearance = (
+            min(path.frame, path.held_entry_frame),
+            NEVER,
+            np.inf,
+        )
     path.clear_x, path.clear_y, path.clear_radius_squared = path.x, path.y, clearance
+
+
+def final_entry_frames(paths: Array) -> Array:
+    """Of tracks that have ended, whose held entries are believed unless a later sample contradicted them."""
+    return np.minimum(paths["entry_frame"], np.where(paths["suspects"], NEVER, paths["held_entry_frame"]))
 
 
 @kernel(nogil=True)

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
+from safetensors.numpy import load_file
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
@@ -16,8 +17,10 @@ from fastcdfg import InputError, NaryTreeClassifier, generate_tracks
 from fastcdfg.support.modelfile import load_model, save_model
 from fastcdfg.tracks import model as model_module
 from fastcdfg.tracks.evaluation import rank_auc
+from fastcdfg.tracks.late_kernels import run_late_kernels
 from fastcdfg.tracks.marks import read_ids
 from fastcdfg.tracks.storage import VERSION
+from fastcdfg_kernels import em, gaussians, tree_walk, views
 
 POINT_COLUMNS = ["frame", "id", "x", "y"]
 
@@ -342,6 +345,25 @@ def test_a_version_1_model_still_gives_its_verdicts():
     result = NaryTreeClassifier.load(folder / "street.model").explain(folder / "tracks.csv")
     expected = pl.read_csv(folder / "verdicts.csv")
     assert_frame_equal(result.select(expected.columns), expected, rel_tol=1e-3, abs_tol=1e-3)
+
+
+def test_a_version_2_model_opens_whole_and_gives_its_verdicts(tmp_path):
+    """The stored files must never be made again. The model has zones, types, units and marks."""
+    folder = Path(__file__).parent / "version2"
+    tree = NaryTreeClassifier.load(folder / "street.model")
+    expected = pl.read_csv(folder / "verdicts.csv")
+    assert_frame_equal(tree.explain(folder / "tracks.csv"), expected, rel_tol=1e-3, abs_tol=1e-3)
+    tree.save(tmp_path / "again")
+    stored, again = (load_file(path) for path in (folder / "street.model", tmp_path / "again"))
+    assert all(np.array_equal(values, again[name]) for name, values in stored.items())
+    assert (tree.model_.frame_size, tree.model_.fps, tree.anchor) == ((640, 480), 25, "bottom")
+
+
+def test_the_second_core_compiles_the_signatures_that_fitting_uses(fitted):
+    kernels = [each for module in (em, gaussians, tree_walk, views) for each in vars(module).values()]
+    before = [len(getattr(each, "signatures", ())) for each in kernels]
+    run_late_kernels()
+    assert [len(getattr(each, "signatures", ())) for each in kernels] == before
 
 
 def test_the_generator_makes_the_papers_set():

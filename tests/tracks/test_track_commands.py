@@ -88,10 +88,18 @@ def test_no_command_overwrites_its_input(command):
         run(command)
 
 
+def test_watch_reads_ultralytics_labels_in_frame_order(tmp_path):
+    (tmp_path / "labels").mkdir()
+    for frame in range(1, 13):
+        (tmp_path / "labels" / f"yard_{frame}.TXT").write_text(f"0 {0.15 + frame / 640} 0.2 0.05 0.1 4\n")
+    (line,) = map(json.loads, run("watch model labels --frame-size 640x480").splitlines())
+    assert (line["id"], line["frame"], line["in_zone"]) == (4, 1, True)
+
+
 def test_watch_answers_before_its_input_ends():
     command = [sys.executable, "-m", "fastcdfg", "tracks", "watch", "model"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        process.stdin.write("frame,id,x,y\n3,7,100,100\n")
+        process.stdin.write("frame,id,x,y\n3,7,100,100\n4,7,101,100\n")
         process.stdin.flush()
         event = json.loads(process.stdout.readline())
     assert (event["id"], event["frame"], event["verdict"], process.returncode) == (7, 3, "abnormal", 0)

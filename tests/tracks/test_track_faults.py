@@ -36,13 +36,49 @@ def test_a_slip_changes_nothing_at_all(street, fitted, safe):
 
 
 @pytest.mark.parametrize(
-    "fault", ["a gap of 30% of the track", "a new id from the middle", "ids swapped in the middle"]
+    "fault",
+    [
+        "the first sample does",
+        "a gap of 30% of the track",
+        "a new id from the middle",
+        "ids swapped in the middle",
+    ],
 )
 def test_broken_and_swapped_tracks_stay_normal_in_files_and_streams(street, fitted, safe, fault):
     rows = tracks_robustness.FAULTS[fault](safe, read_zones(street[1]), np.random.default_rng(0))
     verdicts = fitted.classify(rows)
     assert flagged(verdicts) <= 0.1
     assert last_verdicts(fitted.stream(), rows.sort("frame"), 301) == dict(verdicts["id", "verdict"].rows())
+
+
+IN_ZONE, LANE = (100, 100), [(8 * step, 250) for step in range(12)]
+
+
+@pytest.mark.parametrize("batch", [1, 2, 100])
+@pytest.mark.parametrize(
+    ("places", "alarm_frame"),
+    [
+        ([IN_ZONE, *LANE], None),
+        ([IN_ZONE, *LANE[:2]], None),
+        ([*LANE, *[None] * 99, IN_ZONE, *LANE], None),
+        ([IN_ZONE], 0),
+        ([IN_ZONE, IN_ZONE, *LANE], 0),
+        ([IN_ZONE, LANE[0], IN_ZONE], 0),
+        ([IN_ZONE, *[None] * 99, *LANE], 0),
+        ([*LANE, *[None] * 99, IN_ZONE, IN_ZONE], 111),
+    ],
+)
+def test_a_lone_sample_in_a_zone_is_an_entry_unless_the_next_ones_contradict_it(
+    fitted, places, alarm_frame, batch
+):
+    rows = [[frame, 1, *place] for frame, place in enumerate(places) if place]
+    assert fitted.classify(rows)["first_alarm_frame"].item() == alarm_frame
+    stream = fitted.stream(forget_after=500)
+    messages = [each for at in range(0, len(rows), batch) for each in stream.push(rows[at : at + batch])]
+    changes = [(each["verdict"], each["frame"]) for each in messages + stream.close()]
+    assert changes == [("normal", 0)] * (alarm_frame != 0) + [("abnormal", alarm_frame)] * (
+        alarm_frame is not None
+    )
 
 
 def test_a_path_that_cuts_a_zones_corner_enters_it_unless_it_jumps_or_is_unseen(fitted):

@@ -148,6 +148,9 @@ def test_rows_are_assigned_to_active_tracks(steps, length, forget_after):
     for number, track in enumerate(tracks):
         first, last = track["frames"][0], track["frames"][-1]
         slice_start, entry = max(range(first, last + 1, length)), [*track["inside"], NEVER][0]
+        if found["held_entry_frame"][number] != NEVER:
+            assert found["held_entry_frame"][number] == entry == first == last
+            entry = NEVER
         is_due, has_ended = slice_start > first or entry != NEVER, number not in live.values()
         assert found[names][number].tolist() == (first, last, slice_start, entry, is_due, has_ended)
 

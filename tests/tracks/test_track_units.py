@@ -29,6 +29,26 @@ def sized(street):
     )
 
 
+def test_a_stream_refuses_one_id_in_two_places_at_once(fitted, rows):
+    mirrored = rows.with_columns(x=640 - pl.col("x"))
+    with pytest.raises(InputError, match="two distant places"):
+        watched(fitted, pl.concat([rows, mirrored]).sort("frame"))
+
+
+@pytest.mark.parametrize("odd", ["nan", "inf", "1e18"])
+def test_one_impossible_time_does_not_change_the_unit_of_the_others(odd):
+    tracks = read_tracks({"time": [odd, "0.1", "0.2", "0.3"], "id": [1] * 4, "x": [5] * 4, "y": [5] * 4})
+    assert (tracks.fps, tracks.frames.tolist()) == (10, [2, 3, 4])
+
+
+def test_times_and_names_as_spreadsheets_save_them():
+    rows = {"id": [1] * 3, "x": [5] * 3, "y": [5] * 3, "camera": ["caf\u00e9", "cafe\u0301", "caf\u00e9"]}
+    tracks = read_tracks(rows | {"time": [f"2026/03/01 22:00:00.{tenth}" for tenth in range(3)]})
+    assert (tracks.fps, len(tracks)) == (10, 1)
+    with pytest.raises(InputError, match="days"):
+        read_tracks(rows | {"time": 46082.9 + np.arange(3) / 86400})
+
+
 def verdicts(tree, rows):
     return tree.classify(rows)["verdict"].to_list()
 
