@@ -165,7 +165,7 @@ def correct_object(track: Any, found: Any, histogram: np.ndarray, seconds: float
     track.height += rate * (found.height - track.height)
     track.detection, track.seen_seconds, track.is_smoothed = found, seconds, rate < 1
 
-    # A scrap that shifts by its own small size has not gone anywhere, so a person's size is the least.
+    # A fragment that shifts by its own small size has not gone anywhere, so a person's size is the least.
     size = max(math.sqrt(track.width * track.height), PERSON_SIZE * found.person_height)
     if math.hypot(track.x - track.rest_x, track.y - track.rest_y) > REST_RADIUS * size:
         track.rest_x, track.rest_y, track.moved_seconds = track.x, track.y, seconds

@@ -145,7 +145,9 @@ def unchecked():
         for module in "classifier", "stream":
             patch.setattr(f"fastcdfg.tracks.{module}.check_units", lambda *_, **__: None)
         patch.setattr("fastcdfg.tracks.unit_checks._check_zone", lambda *_: None)
-        patch.setattr("fastcdfg.tracks.trackset.Tracks.require_one_place_at_a_time", lambda _: None)
+        patch.setattr(
+            "fastcdfg.tracks.trackset.Tracks.require_one_place_at_a_time", lambda _, **_options: None
+        )
         yield
 
 

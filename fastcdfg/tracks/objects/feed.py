@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from fastcdfg.tracks.objects.following import ASSUMED_FPS, TrackedObject, as_table
+from fastcdfg.tracks.objects.following import ASSUMED_FPS, TrackedObject, as_table, seconds_of
 from fastcdfg.tracks.stream import TrackStream
 from fastcdfg.video import Frame
 from fastcdfg_kernels.linking import MAX_LOST_SECONDS
@@ -46,7 +46,7 @@ class StreamFeed:
         self, frame: Frame, objects: list[TrackedObject], *, is_urgent: bool = False
     ) -> pl.DataFrame | None:
         """Take a frame's objects. Returns the rows that are due for the stream, or None if they can wait."""
-        seconds = (frame.number - 1) / ASSUMED_FPS if frame.seconds is None else frame.seconds
+        seconds = seconds_of(frame)
         if self._first is None:
             self._first, self._due_seconds = (frame.number, seconds), seconds + RATE_SECONDS
         elif frame.seconds is not None and seconds > self._first[1]:

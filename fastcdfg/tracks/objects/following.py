@@ -40,6 +40,10 @@ class TrackedObject(NamedTuple):
         return self.left + self.width / 2, self.top + self.height / (1 if anchor == "bottom" else 2)
 
 
+def seconds_of(frame: Frame) -> float:
+    return (frame.number - 1) / ASSUMED_FPS if frame.seconds is None else frame.seconds
+
+
 def as_table(objects: list[TrackedObject]) -> pl.DataFrame:
     return pl.DataFrame(objects, schema=dict(TrackedObject.__annotations__), orient="row")
 
@@ -88,7 +92,7 @@ class ObjectTracker:
 
     def push(self, frame: Frame) -> list[TrackedObject]:
         """The objects in this frame. A damaged frame has none, and tracks go on after it."""
-        self._tracker.predict((frame.number - 1) / ASSUMED_FPS if frame.seconds is None else frame.seconds)
+        self._tracker.predict(seconds_of(frame))
         if frame.is_damaged:
             return []
         self._shape = self._shape or working_shape(frame.pixels.shape)

@@ -22,7 +22,7 @@ FIRST_REFERENCE_SECONDS, REFERENCE_SECONDS = 2.0, 30.0
 """When the background first replaces the stabilizer's reference picture, and how often it does so later."""
 WARM_UP_SECONDS = 1.0
 """Whoever is in the first frame leaves a ghost, which takes this long to clear. Objects wait for that."""
-UPHEAVAL_SHARE, UPHEAVAL_SECONDS = 0.6, 3.0
+VIEW_CHANGE_SHARE, VIEW_CHANGE_SECONDS = 0.6, 3.0
 """If this much of the picture differs for this long, the view has changed, and is learned again. A quarter
 of that share is enough if the stabilizer does not recognise the view either."""
 NEAR_HEIGHT = 0.25
@@ -40,16 +40,16 @@ class ForegroundObjects:
         self._tracker, self._name, self.type_names = tracker, name, list(PAPER_TYPES)
         self.background, self._separator = BackgroundModel(), Separator()
         self._stabilizer: Stabilizer | None = None
-        self._reference_due = self._upheaval_seconds = self._crowded_seconds = self._busy_seconds = 0.0
+        self._reference_due = self._changed_seconds = self._crowded_seconds = self._busy_seconds = 0.0
         self._start_seconds, self._has_warned = 0.0, False
 
     def detect(self, frame: Frame, shape: Shape) -> FrameObjects:
         image, now = frame.pixels.rgb(shape), self._tracker.seconds
         grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-        if self._stabilizer is None or self._upheaval_seconds > UPHEAVAL_SECONDS:
+        if self._stabilizer is None or self._changed_seconds > VIEW_CHANGE_SECONDS:
             self._stabilizer, self.background = Stabilizer(grey), BackgroundModel()
             self._start_seconds = now
-            self._reference_due, self._upheaval_seconds = now + FIRST_REFERENCE_SECONDS, 0.0
+            self._reference_due, self._changed_seconds = now + FIRST_REFERENCE_SECONDS, 0.0
         elif now >= self._reference_due:
             self._stabilizer.view = ReferenceView(cv2.cvtColor(self.background.image, cv2.COLOR_RGB2GRAY))
             self._reference_due = now + REFERENCE_SECONDS
@@ -60,11 +60,11 @@ class ForegroundObjects:
         if alignment.valid is not None:
             labels[~alignment.valid] = BACKGROUND
         changed = cv2.countNonZero(labels) / labels.size
-        if changed > (UPHEAVAL_SHARE if alignment.is_matched else UPHEAVAL_SHARE / 4):
-            self._upheaval_seconds += self._tracker.elapsed
+        if changed > (VIEW_CHANGE_SHARE if alignment.is_matched else VIEW_CHANGE_SHARE / 4):
+            self._changed_seconds += self._tracker.elapsed
             labels[:] = BACKGROUND
         else:
-            self._upheaval_seconds = 0.0
+            self._changed_seconds = 0.0
         if now - self._start_seconds < WARM_UP_SECONDS:
             labels[:] = BACKGROUND
         detections = self._separator.detect(image, labels, self._tracker, tracks)

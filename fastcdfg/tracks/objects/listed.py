@@ -95,6 +95,7 @@ class ListedObjects:
         ranks, recent = np.empty(stop - first), self._confidences[max(stop - RECENT_CONFIDENCES, 0) : stop]
         rank_among(self._confidences[first:stop], recent, ranks)
         boxes, types = self._boxes[first:stop], self._types[first:stop]
+        # Converting a whole picture to RGB is quicker than reducing it, and only the boxes are sampled.
         return objects_from_boxes(frame.pixels.rgb(), boxes, self._size, types, ranks)
 
     def _picture_size(self, height: int, width: int) -> tuple[int, int]:

@@ -60,7 +60,7 @@ class Separator:
         if tracks and blobs:
             overlaps = np.zeros((len(tracks), count))
             count_overlaps(runs, np.array([track.box for track in tracks]), overlaps)
-            blobs = self._share_out(blobs, tracks, overlaps[:, [blob.number for blob in blobs]])
+            blobs = self._assign_tracks(blobs, tracks, overlaps[:, [blob.number for blob in blobs]])
         return [found for blob in blobs for found in self._objects_in(blob, self._fitter)]
 
     def _learn(self, tracks: list[Track], elapsed: float) -> None:
@@ -70,26 +70,28 @@ class Separator:
         self._fitter.learn()
         for track in tracks:
             if track.seen_seconds == self._fitter.seconds and track.is_travelling:
-                _, y, _, height, *_, blob_width = track.record["detection"].item()
-                if blob_width:
-                    self.person_size.observe(y + height / 2, height, blob_width, elapsed)
+                found = track.record["detection"]
+                if width := found["blob_width"]:
+                    self.person_size.observe(
+                        found["y"] + found["height"] / 2, found["height"], width, elapsed
+                    )
 
-    def _share_out(self, blobs: list[Blob], tracks: list[Track], overlaps: np.ndarray) -> list[Blob]:
+    def _assign_tracks(self, blobs: list[Blob], tracks: list[Track], overlaps: np.ndarray) -> list[Blob]:
         """Give each track to the blob that fills most of its box, and join that blob's fragments to it."""
-        homes = [blobs[index] for index in overlaps.argmax(axis=1).tolist()]
-        for track, home, pixels in zip(tracks, homes, overlaps.max(axis=1).tolist(), strict=True):
+        hosts = [blobs[index] for index in overlaps.argmax(axis=1).tolist()]
+        for track, host, pixels in zip(tracks, hosts, overlaps.max(axis=1).tolist(), strict=True):
             usual = self.person_size.area(self.person_size.height_at(track.box.bottom) or 0.0)
-            is_scrap = track.box.area < usual / 2 and not track.is_cut
-            if track.is_confirmed and not is_scrap and pixels > CLAIM_SHARE * track.box.area:
-                home.tracks.append(track)
+            is_fragment = track.box.area < usual / 2 and not track.is_cut
+            if track.is_confirmed and not is_fragment and pixels > CLAIM_SHARE * track.box.area:
+                host.tracks.append(track)
         kept: dict[int, Blob] = {}
         # Blobs come largest first, so a fragment only ever joins a larger blob.
         for blob, nearest, pixels in zip(
             blobs, overlaps.argmax(0).tolist(), overlaps.max(0).tolist(), strict=True
         ):
-            home, is_inside = homes[nearest], not blob.tracks and pixels > blob.area / 2
-            if is_inside and home.number in kept and self._are_one(home, blob, tracks[nearest]):
-                home.absorb(blob)
+            host, is_inside = hosts[nearest], not blob.tracks and pixels > blob.area / 2
+            if is_inside and host.number in kept and self._are_one(host, blob, tracks[nearest]):
+                host.absorb(blob)
             else:
                 kept[blob.number] = blob
         return list(kept.values())
@@ -106,8 +108,8 @@ class Separator:
     def _type_of(self, blob: Blob, person_height: float | None) -> str:
         box, fill = blob.box, blob.area / blob.box.area
         if person_height is not None:
-            is_slight = blob.area < GROUP_AREA * self.person_size.area(person_height)
-            if is_slight and box.height < OVERSIZE * person_height:
+            is_small = blob.area < GROUP_AREA * self.person_size.area(person_height)
+            if is_small and box.height < OVERSIZE * person_height:
                 return HUMAN
             if self._is_bulky(box, person_height):
                 return VEHICLE
@@ -125,8 +127,8 @@ class Separator:
         is_short = height is not None and box.height < UNDERSIZE * height and not is_cut
         if separated := self._separate(blob, fitter, kind, is_short):
             return separated
-        is_slight = height is not None and blob.area < MIN_PERSON_SHARE * self.person_size.area(height)
-        if blob.area < MIN_OBJECT_PIXELS or (is_slight and not blob.tracks):
+        is_small = height is not None and blob.area < MIN_PERSON_SHARE * self.person_size.area(height)
+        if blob.area < MIN_OBJECT_PIXELS or (is_small and not blob.tracks):
             return []
         if kind == GROUP and box.height > UPRIGHT * box.width:
             kind = HUMAN
