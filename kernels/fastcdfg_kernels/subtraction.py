@@ -5,7 +5,7 @@ The state has the shape (height, FIELDS, width), so that each loop runs over who
 
 import numpy as np
 
-from fastcdfg_kernels.compiling import kernel
+from fastcdfg_kernels.compiling import kernel, subroutine
 
 MEAN, CANDIDATE, DEVIATION, SEEN, STILL, FIELDS = 0, 3, 6, 7, 8, 9
 """A pixel's background colour (3 fields), the colour that may replace it (3), the mean distance of the
@@ -132,7 +132,7 @@ def subtract(
                     )
 
 
-@kernel(nogil=True, fastmath=True, inline="always")
+@subroutine(fastmath=True)
 def _sharpening(state: np.ndarray, labels: np.ndarray, y: int, x: int, dy: int, dx: int) -> float:
     """How much sharper than in the background the edge is, where a region ends at (y, x) toward (dy, dx).
 
@@ -158,28 +158,28 @@ def _add_outlines(
 
     An object brings its own outline. A place that an object has left has lost one, so it is negative there.
     """
-    height, width = labels.shape
+    # A plain 0 or 1 would be a type of its own, and compile `_sharpening` again.
+    (height, width), stay, on = labels.shape, np.int64(0), np.int64(1)
     for pixel in range(len(pixels)):
-        y, x = pixels[pixel, 0], pixels[pixel, 1]
+        y, x = np.int64(pixels[pixel, 0]), np.int64(pixels[pixel, 1])
         if labels[y, x] < lowest:
             continue
         if x == 0 or labels[y, x - 1] < lowest:
             end = x
             while end + 1 < width and labels[y, end + 1] >= lowest:
                 end += 1
-            ends = _sharpening(state, labels, y, x, 0, -1) + _sharpening(state, labels, y, end, 0, 1)
+            ends = _sharpening(state, labels, y, x, stay, -on) + _sharpening(state, labels, y, end, stay, on)
             for u in range(x, end + 1):
                 evidence[y, u] += ends
         if y == 0 or labels[y - 1, x] < lowest:
             end = y
             while end + 1 < height and labels[end + 1, x] >= lowest:
                 end += 1
-            ends = _sharpening(state, labels, y, x, -1, 0) + _sharpening(state, labels, end, x, 1, 0)
+            ends = _sharpening(state, labels, y, x, -on, stay) + _sharpening(state, labels, end, x, on, stay)
             for v in range(y, end + 1):
                 evidence[v, x] += ends
 
 
-@kernel(nogil=True, fastmath=True)
 def absorb(
     state: np.ndarray,
     labels: np.ndarray,
@@ -194,18 +194,48 @@ def absorb(
     A colour takes over after `longest` seconds. It takes only `shortest` in a ghost, or where it has
     outlasted a background that was barely seen. Pixels that are `held` are absorbed only as ghosts.
     """
-    pixels, outlines, stillness = marked_pixels(labels), np.zeros(count), np.zeros(count)
+    pixels, evidence = marked_pixels(labels), np.zeros(labels.shape, np.float32)
+    resting = np.empty_like(pixels)
+    resting = resting[: _list_resting(state, regions, pixels, shortest, np.zeros(count, np.int64), resting)]
+    # A soft shadow hides the outline of the object that casts it, so both outlines count.
+    for lowest in SHADOW, FOREGROUND:
+        _add_outlines(state, labels, resting, lowest, evidence)
+    _take_over(state, labels, regions, pixels, evidence, np.zeros(count), held, shortest, longest)
+
+
+@kernel(nogil=True)
+def _list_resting(
+    state: np.ndarray,
+    regions: np.ndarray,
+    pixels: np.ndarray,
+    shortest: float,
+    stillness: np.ndarray,
+    resting: np.ndarray,
+) -> int:
+    """Copy to `resting` the pixels of the regions that are mostly still, and return their number."""
+    count = 0
     for pixel in range(len(pixels)):
         y, x = pixels[pixel, 0], pixels[pixel, 1]
         stillness[regions[y, x]] += 1 if state[y, STILL, x] >= shortest else -1
-    resting = np.array(
-        [pixel for pixel in range(len(pixels)) if stillness[regions[pixels[pixel, 0], pixels[pixel, 1]]] > 0],
-        np.int64,
-    )
-    evidence = np.zeros(labels.shape, np.float32)
-    # A soft shadow hides the outline of the object that casts it, so both outlines count.
-    for lowest in range(SHADOW, FOREGROUND + 1):
-        _add_outlines(state, labels, pixels[resting], lowest, evidence)
+    for pixel in range(len(pixels)):
+        y, x = pixels[pixel, 0], pixels[pixel, 1]
+        if stillness[regions[y, x]] > 0:
+            resting[count, 0], resting[count, 1], count = y, x, count + 1
+    return count
+
+
+@kernel(nogil=True, fastmath=True)
+def _take_over(
+    state: np.ndarray,
+    labels: np.ndarray,
+    regions: np.ndarray,
+    pixels: np.ndarray,
+    evidence: np.ndarray,
+    outlines: np.ndarray,
+    held: np.ndarray,
+    shortest: float,
+    longest: float,
+) -> None:
     for pixel in range(len(pixels)):
         y, x = pixels[pixel, 0], pixels[pixel, 1]
         outlines[regions[y, x]] += evidence[y, x]
@@ -221,15 +251,19 @@ def absorb(
             state[y, SEEN, x], state[y, STILL, x], labels[y, x] = max(seen, still), 0, BACKGROUND
 
 
-@kernel(nogil=True)
 def marked_pixels(mask: np.ndarray) -> np.ndarray:
     """The row and column of each byte that is set, in order. Most are not, so eight are tested at once."""
-    flat, width = mask.reshape(-1), mask.shape[1]
-    words, pixels, count = flat[: len(flat) // 8 * 8].view(np.uint64), np.empty((len(flat), 2), np.int32), 0
+    flat, pixels = mask.reshape(-1), np.empty((mask.size, 2), np.int32)
+    return pixels[: _list_marked(flat, flat[: len(flat) // 8 * 8].view(np.uint64), mask.shape[1], pixels)]
+
+
+@kernel(nogil=True, error_model="numpy")
+def _list_marked(flat: np.ndarray, words: np.ndarray, width: int, pixels: np.ndarray) -> int:
+    count = 0
     for word in range(len(words) + 1):
         if word == len(words) or words[word]:
             for place in range(8 * word, min(8 * word + 8, len(flat))):
                 if flat[place]:
-                    pixels[count, 0], pixels[count, 1] = divmod(place, width)
+                    pixels[count, 0], pixels[count, 1] = place // width, place % width
                     count += 1
-    return pixels[:count]
+    return count
