@@ -111,13 +111,16 @@ def _bits(grid: np.ndarray) -> np.ndarray:
 
 def fit_motion_scene(described: Sequence[np.ndarray], source: MotionScene | None = None) -> MotionScene:
     """Learn a camera from its normal clips. Another camera's scene may lend it perspective."""
-    shape = described[0].shape[1:3]
+    rows, columns = shape = described[0].shape[1:3]
     fps = next((float(rate) for clip in described if (rate := clip[0, 0, 0, kernels.RATE])), 0.0)
     frames = list(chain.from_iterable(described))
     random = np.random.default_rng(0)
     frames = [frames[index] for index in _sample(random, len(frames), _FITTED_FRAMES)]
     cells = MovingCells.join(
-        [MovingCells(*kernels.moving_cells(_bits(grid), kernels.HALVES, *shape, fps)) for grid in frames]
+        [
+            MovingCells(*kernels.moving_cells(_bits(grid), kernels.HALVES, rows, columns, fps))
+            for grid in frames
+        ]
     )
     cells = cells.take(_sample(random, len(cells.row), _FITTED_CELLS))
 

@@ -11,7 +11,7 @@ from fastcdfg_kernels.compiling import awaits_caching
 
 def compiling_beside(
     what: str, kernel: Any, small_job: Callable[[], object], runtime: Runtime
-) -> AbstractContextManager[None]:
+) -> AbstractContextManager[object]:
     """If the cache lacks `kernel`, a second core runs `small_job` during the block.
 
     The job should call the kernels that the block needs last, which the block then finds in the cache.

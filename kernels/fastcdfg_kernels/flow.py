@@ -183,7 +183,9 @@ def _match_cells(
                 continue
             at = (_CORNER + CELL * row) * width + _CORNER + CELL * column
             now, before = np.intp(current.ctypes.data) + at, np.intp(previous.ctypes.data) + at
-            best, best_x, best_y = np.float64(changes[row, column]), np.intp(0), np.intp(0)
+            # With a plain 0, Numba would compile the subroutines once more, for that constant.
+            zero: Any = np.intp(0)
+            best, best_x, best_y = np.float64(changes[row, column]), zero, zero
             for guess in range(11):
                 if guess < 9:
                     near_row = min(max(row // 2 + guess // 3 - 1, 0), coarser.shape[0] - 1)

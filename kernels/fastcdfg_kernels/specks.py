@@ -60,7 +60,7 @@ def _find_specks(
 
 @subroutine()
 def _is_calm(current: np.ndarray, previous: np.ndarray, row: int, column: int) -> bool:
-    return abs(np.int64(current[row, column]) - np.int64(previous[row, column])) <= CALM
+    return bool(abs(np.int64(current[row, column]) - np.int64(previous[row, column])) <= CALM)
 
 
 @subroutine()
