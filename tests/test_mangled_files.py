@@ -78,6 +78,8 @@ TEXTS = {
     "mot.txt": ("1,1,2,3,4,5,1,-1,-1,-1\n2,1,3,3,4,5,1,-1,-1,-1\n", read_tracks),
     "det.txt": ("1,-1,2,3,4,5,0.5,-1,-1,-1\n2,-1,3,3,4,5,7,-1,-1,-1\n", read_detections),
     "cvat.xml": (CVAT, read_tracks),
+    "zone.json": ('{"polygons": [[[0, 0], [4, 0], [4, 4.5]]]}', read_zones),
+    "detections.csv": ("frame,x1,y1,x2,y2,conf,class\n1,2,3,4,5,0.5,car\n", read_detections),
     "geo.json": ('{"type": "Polygon", "coordinates": [[[0, 0], [4, 0], [4, 4], [0, 0]]]}', read_zones),
     "labelme.json": ('{"shapes": [{"shape_type": "circle", "points": [[1, 1], [3, 3]]}]}', read_zones),
 }

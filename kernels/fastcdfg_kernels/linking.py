@@ -62,6 +62,7 @@ TEMPLATE_SECONDS = 1.0
 """A template is averaged over about a stride, so that it holds the body and not one pose."""
 ROW_WIDTH = 8
 """A reported row holds an id, a type, left, top, width, height, area and perimeter."""
+_NONE_KEPT: Any = np.int64(0)  # a plain 0 would be a type of its own, and compile `_keep` again
 
 
 @subroutine(error_model="numpy")
@@ -97,7 +98,7 @@ def _keep(tracks: Array, index: int, kept: int, has_ended: bool, clutter: Array,
 @kernel(nogil=True, error_model="numpy")
 def predict(tracks: Array, count: int, seconds: float, elapsed: float, clutter: Array, shape: Shape) -> int:
     """Move the first `count` tracks on to this time, and drop the lost ones. Returns the number left."""
-    fading, kept = math.exp(-elapsed / CLUTTER_SECONDS), np.int64(0)
+    fading, kept = math.exp(-elapsed / CLUTTER_SECONDS), _NONE_KEPT
     for row in range(CLUTTER_CELLS):
         for column in range(CLUTTER_CELLS):
             clutter[row, column] *= fading
@@ -194,7 +195,7 @@ def update(
     `times` are the frame's time and the time since the previous frame. `tracks` must have room for a new
     track for each detection. Returns the number of tracks, and the next id.
     """
-    (rows, columns), (seconds, elapsed), kept = pairs, times, np.int64(0)
+    (rows, columns), (seconds, elapsed), kept = pairs, times, _NONE_KEPT
     for pair in range(len(rows)):
         row, column = rows[pair], columns[pair]
         if costs[row, column] < MAX_COST:
@@ -308,5 +309,5 @@ def rank_among(values: Array, others: Array, ranks: Array) -> None:
     for index in range(len(values)):
         value, halves = values[index], 0
         for other in range(len(others)):
-            halves += np.int64(others[other] < value) + np.int64(others[other] <= value)
+            halves += int(others[other] < value) + int(others[other] <= value)
         ranks[index] = halves / (2 * len(others))

@@ -117,7 +117,7 @@ def objects_from_boxes(
     """`boxes` has a centre and a size in each row, in a picture whose width and height are `size`."""
     detections = np.zeros(len(boxes), DETECTION)
     fill_detections(boxes, (image.shape[1] / size[0], image.shape[0] / size[1]), types, ranks, detections)
-    return FrameObjects(detections, np.require(image, requirements="CW"))
+    return FrameObjects(detections, np.require(image, requirements=["C", "W"]))
 
 
 def type_of_class(name: str) -> str:

@@ -100,7 +100,7 @@ class ObjectTracker:
         names = self.source.type_names
         return sorted(
             [
-                TrackedObject(frame.number, int(name), *sizes, names[int(code)])
+                TrackedObject._make((frame.number, int(name), *sizes, names[int(code)]))
                 for name, code, *sizes in rows.tolist()
             ]
         )

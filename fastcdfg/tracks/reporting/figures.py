@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from fastcdfg.tracks.model import VERDICTS, TrackModel
 from fastcdfg.tracks.reporting.background import Backdrop
@@ -135,7 +135,8 @@ def occupancy_figure(scene: SceneMap, tables: SceneTables) -> Figure:
     least = times[times > 0].min() if times.any() else 1.0
     norm = LogNorm(least, max(times.max(), 10 * least))
     mesh = axes.pcolormesh(x, y, np.ma.masked_equal(times.T, 0), norm=norm, cmap="viridis", alpha=0.85)
-    figure.colorbar(mesh, label=f"{tables.unit} spent in each cell", shrink=0.8)
+    ticks, label = LogLocator(subs=(1, 2, 5)), f"{tables.unit} spent in each cell"
+    figure.colorbar(mesh, label=label, shrink=0.8, ticks=ticks, format="%g").minorticks_off()
     return figure
 
 

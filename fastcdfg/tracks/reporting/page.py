@@ -112,6 +112,7 @@ def _write_page(out: StrPath, scene: figures.SceneMap, tables: SceneTables) -> N
         figures={name: figure_uri(figure) for name, figure in pictures.items()},
         files={name: path.name for name, path in table_files(out).items()},
         unit=tables.unit,
+        fps=tracks.fps,
         paths=tables.paths.to_dicts(),
         median_stay=tables.dwell[in_view].median(),
         stays=tables.dwell.sort(in_view, descending=True, maintain_order=True).head(LISTED_STAYS).to_dicts(),
