@@ -15,12 +15,11 @@ from fastcdfg.errors import InputError
 from fastcdfg.geometry import Size
 from fastcdfg.support.checks import MAX_MAGNITUDE, positive
 from fastcdfg.support.files import StrPath, check_output, input_files
-from fastcdfg.support.first_run import compiling_beside
 from fastcdfg.support.runtime import Runtime
 from fastcdfg.tracks import storage
 from fastcdfg.tracks.evaluation import Figures, evaluate, evaluate_split
+from fastcdfg.tracks.first_fit import compiling_for_fit
 from fastcdfg.tracks.inputs import TrackedClip, files_of, tracked_if_video
-from fastcdfg.tracks.late_kernels import run_late_kernels
 from fastcdfg.tracks.model import TrackModel
 from fastcdfg.tracks.reading import read_tracks
 from fastcdfg.tracks.stream import TrackStream
@@ -29,7 +28,6 @@ from fastcdfg.tracks.trackset import Tracks
 from fastcdfg.tracks.training import fit_model, learn_marks
 from fastcdfg.tracks.unit_checks import check_units, zone_for
 from fastcdfg.tracks.units import Units, parse_frame_size
-from fastcdfg_kernels.tree_walk import walk
 
 MAX_FPS = 1e6  # frames a second; beyond it, Unix times would no longer count frames exactly
 
@@ -126,11 +124,7 @@ class NaryTreeClassifier:
 
     @contextmanager
     def _fitting(self) -> Iterator[None]:
-        runtime = Runtime(threads=self.threads)
-        with (
-            compiling_beside("the track model's kernels", walk, run_late_kernels, runtime),
-            runtime.limited(),
-        ):
+        with compiling_for_fit(runtime := Runtime(threads=self.threads)), runtime.limited():
             yield
 
     def _fit(self, tracks: Tracks, zone: Any) -> TrackModel:

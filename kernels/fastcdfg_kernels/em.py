@@ -179,7 +179,7 @@ def _split_into(mixture: Mixture, grown: Mixture, axis: Array, step: Array) -> N
                 covariances[k, a, b] -= step[a] * step[b]
 
 
-def _one_cluster(width: int) -> Mixture:
+def one_cluster(width: int) -> Mixture:
     return np.ones(1), np.zeros((1, width)), np.eye(width)[None]
 
 
@@ -190,7 +190,7 @@ def refine(points: Array, mixture: Mixture, floor: float, rounds: int) -> None:
 
 def fit_mixture(points: Array, count: int, floor: float) -> Mixture:
     """A mixture of `count` clusters for `points` `(d, n)`, grown by half at each stage."""
-    mixture = _one_cluster(len(points))
+    mixture = one_cluster(len(points))
     while len(mixture[0]) < count:
         refine(points, mixture, floor, 4)
         for _ in range(min(-(-len(mixture[0]) // 2), count - len(mixture[0]))):
@@ -208,7 +208,7 @@ def search_mixture(
     fitted on all points, and that size's mean held-out log-likelihood.
     """
     size, tiles = points.shape[1], _tiled(points)
-    mixtures = [_one_cluster(len(points)) for _ in range(folds)]
+    mixtures = [one_cluster(len(points)) for _ in range(folds)]
     best, best_score, failures = mixtures[0], -np.inf, 0
     for count in range(1, most + 1):
         score, room = 0.0, _room(count, len(points))

@@ -17,10 +17,10 @@ from fastcdfg import InputError, NaryTreeClassifier, generate_tracks
 from fastcdfg.support.modelfile import load_model, save_model
 from fastcdfg.tracks import model as model_module
 from fastcdfg.tracks.evaluation import rank_auc
-from fastcdfg.tracks.late_kernels import run_late_kernels
+from fastcdfg.tracks.first_fit import run_mixture_kernels, run_tree_kernels
 from fastcdfg.tracks.marks import read_ids
 from fastcdfg.tracks.storage import VERSION
-from fastcdfg_kernels import em, gaussians, tree_walk, views
+from fastcdfg_kernels import em, gaussians, tree_walk
 
 POINT_COLUMNS = ["frame", "id", "x", "y"]
 
@@ -362,9 +362,10 @@ def test_a_version_2_model_opens_whole_and_gives_its_verdicts(tmp_path):
 
 
 def test_the_second_core_compiles_the_signatures_that_fitting_uses(fitted):
-    kernels = [each for module in (em, gaussians, tree_walk, views) for each in vars(module).values()]
+    kernels = [each for module in (em, gaussians, tree_walk) for each in vars(module).values()]
     before = [len(getattr(each, "signatures", ())) for each in kernels]
-    run_late_kernels()
+    run_mixture_kernels()
+    run_tree_kernels()
     assert [len(getattr(each, "signatures", ())) for each in kernels] == before
 
 
