@@ -12,6 +12,7 @@ from fastcdfg.detector.cues.base import STILL_SECONDS
 from fastcdfg.detector.detector import Detector
 from fastcdfg.errors import InputError
 from fastcdfg.events import Event
+from fastcdfg.live.warm_up import warm_up
 from fastcdfg.support.files import StrPath
 from fastcdfg.video import Frame, report_rates
 from fastcdfg.video.camera import Camera, Outage, PacketLoss
@@ -43,6 +44,9 @@ def watch(
     camera = Camera(source, stop, fps=fps, force_fps=force_fps, certificate=certificate)
     if camera.clip:
         report_rates([camera.clip], fps)
+    else:
+        with detector.runtime.limited():
+            warm_up(detector)
     watcher = _Watcher(detector, camera, false_alarm_rate, still, scores=scores)
     yield from detector.runtime.limited_steps(watcher.messages())
 

@@ -4,8 +4,6 @@ import time
 from collections import deque
 from pathlib import Path
 
-import numpy as np
-
 from fastcdfg.detector.analyzer import DetectorAnalyzer
 from fastcdfg.detector.detector import Detector
 from fastcdfg.errors import InputError, NewerFormatError
@@ -13,8 +11,8 @@ from fastcdfg.live.site.config import naming_key
 from fastcdfg.live.site.learning import Learner
 from fastcdfg.live.site.packets import PacketBuffer
 from fastcdfg.live.site.services import Services
+from fastcdfg.live.warm_up import warm_up
 from fastcdfg.video.camera import Camera
-from fastcdfg.video.frame import ArrayPixels, Frame
 
 MAX_SWAP_DELAY_SECONDS = 600.0  # A new model waits this long for the events under way to end.
 
@@ -62,18 +60,10 @@ class CameraModel:
 
     def _open(self, path: Path) -> tuple[Detector, DetectorAnalyzer]:
         detector = Detector.load(path, **vars(self._services.runtime))
-        _load_kernels(detector)
+        warm_up(detector)
         rate, still = self._config.false_alarm_rate, self._config.still
         analyzer = detector.analyzer(
             fps=self._source.fps, false_alarm_rate=rate, still=still, name="the stream"
         )
         self.configured_rate = analyzer.false_alarm_rate
         return detector, analyzer
-
-
-def _load_kernels(detector: Detector) -> None:
-    """The first frames load or compile the kernels, which would make every live camera drop some."""
-    analyzer, noise = detector.analyzer(), np.random.default_rng(0)
-    for number in (1, 2):
-        image = noise.integers(256, size=detector.model_.view.shape, dtype=np.uint8)
-        analyzer.push(Frame(number, None, ArrayPixels(image)))

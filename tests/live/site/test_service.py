@@ -5,10 +5,12 @@ import json
 import os
 import resource
 import sqlite3
+import subprocess
 import sys
 import threading
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 import fastcdfg
@@ -16,7 +18,7 @@ from bench.loopback import PATIENCE_SECONDS, Receiver, free_port, rtsp_camera, r
 from fastcdfg.live.site import supervisor
 from fastcdfg.live.site.fair_semaphore import FairSemaphore
 from fastcdfg.live.site.replay import write_h264
-from tests.live.site.helpers import having, require
+from tests.live.site.helpers import having, require, with_vehicle
 
 WATCH = sys.executable, "-m", "fastcdfg", "watch"
 
@@ -142,6 +144,21 @@ def test_what_the_config_names_is_opened_before_anything_starts(open_site, plaza
     first = open_site(cameras=cameras)
     with pytest.raises(fastcdfg.InputError, match=f"data: another fastcdfg is using {first.config.data}"):
         open_site(cameras=cameras)
+
+
+def test_no_kernel_is_loaded_once_the_cameras_run(plaza, tmp_path):
+    frames = with_vehicle(plaza.frames[:50], 10)
+    frames[30:] = np.roll(frames[30:], 3, axis=2)
+    config = write_config(tmp_path, plaza, {"gate": write_h264(tmp_path / "a.mp4", frames, 10)})
+    script = """
+import sys
+from fastcdfg.live.site.supervisor import Site, read_config
+from fastcdfg_kernels import compiling
+site, late, load = Site(read_config(sys.argv[1]), []), [], compiling._Cache.load_overload
+compiling._Cache.load_overload = lambda cache, *rest: late.append(cache._py_func) or load(cache, *rest)
+print(site.run()["cameras"]["gate"]["frames"], late)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, config], text=True) == "50 []\n"
 
 
 def test_waiting_cameras_take_turns():
