@@ -1,5 +1,6 @@
 """The commands of the detector: fit and score."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -94,7 +95,7 @@ def fit(
         training_clips(source, fps, force_fps) if source else [],
     )
     check_output(out, (file for clip in own + source_clips for file in clip.files))
-    detector.fit(own, source_clips or None, fps=fps, progress=True).save(out)
+    detector.fit(own, source_clips or None, fps=fps, progress=sys.stderr.isatty()).save(out)
     typer.echo(
         f"Wrote {out}: fitted on {detector.model_.frames:,} frames, with alarms above "
         f"{detector.threshold_:.4g} for {100 * false_alarm_rate:g}% false alarms"
@@ -159,7 +160,7 @@ def score(
         force_fps=force_fps,
         false_alarm_rate=false_alarm_rate,
         still=still,
-        progress=True,
+        progress=sys.stderr.isatty(),
     )
     frames, alarms = sum(map(len, scores)), sum(int(each.alarm.sum()) for each in scores)
     count = sum(len(each.events) for each in scores)

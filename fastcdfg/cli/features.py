@@ -1,5 +1,6 @@
 """The commands around descriptors: features, export backbone and cache."""
 
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -39,7 +40,7 @@ def features(
         descriptor,
         out=out,
         colour=colour,
-        progress=True,
+        progress=sys.stderr.isatty(),
         device=device,
         precision=precision,
         threads=threads,

@@ -1,6 +1,7 @@
 """The commands that compare domains: sweep, demo and sources."""
 
 import gc
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -107,7 +108,12 @@ def sweep(
         raise InputError("give --out DIR for the results")
     _show(
         fastcdfg.sweep(
-            out=out, config=config, scheduler=scheduler, skip_unreadable=True, progress=True, **grid
+            out=out,
+            config=config,
+            scheduler=scheduler,
+            skip_unreadable=True,
+            progress=sys.stderr.isatty(),
+            **grid,
         ),
         out,
     )
@@ -158,7 +164,7 @@ def demo(
             domains,
             out=out,
             descriptor=descriptor,
-            progress=True,
+            progress=sys.stderr.isatty(),
             device=device,
             precision=precision,
             threads=threads,
@@ -192,7 +198,7 @@ def sources(
         target,
         candidates,
         descriptor,
-        progress=True,
+        progress=sys.stderr.isatty(),
         device=device,
         precision=precision,
         threads=threads,

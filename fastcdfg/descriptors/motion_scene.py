@@ -101,7 +101,12 @@ class MotionScene(Scene):
             bells = [np.exp(-0.5 * (offsets / stretch) ** 2) for stretch in (_UPRIGHT, 1 / _UPRIGHT)]
             down, across = ((bell / bell.sum(axis=1, keepdims=True)).astype(np.float32) for bell in bells)
             windows.append((down, across))
-            gains.append(gain / kernels.pooled_length(inside, columns, (down, across)))
+            gains.append(
+                gain
+                / kernels.pooled_lengths(inside, ((down, across),), np.ones((1, rows, columns), np.float32))[
+                    0
+                ]
+            )
         return tuple(windows), np.array(gains)
 
 

@@ -19,7 +19,7 @@ from fastcdfg.detector.view import Observation, View
 from fastcdfg.errors import InputError
 from fastcdfg.support.profiling import stage
 from fastcdfg.support.progress import Advance, progress_bar
-from fastcdfg.support.runtime import Runtime
+from fastcdfg.support.runtime import Runtime, map_on_threads
 from fastcdfg.support.workers import share_jobs
 from fastcdfg.video import ArrayPixels, Clip, Frame
 from fastcdfg.video.clip import report_warnings
@@ -74,7 +74,8 @@ def view_of(clips: list[Clip], exclude: Any, *, ignores_text: bool = True) -> Vi
     view = replace(view, reference=reference)
     if ignores_text:
         view = replace(view, excluded=_with_text(view.excluded, clips))
-    for clip in clips[1:]:
+
+    def check(clip: Clip) -> None:
         (image,) = _opening(clip, view, 1)
         # One frame settles most clips. The median of several is free of a passing lorry.
         if not same_view(reference, image) and not same_view(
@@ -83,6 +84,8 @@ def view_of(clips: list[Clip], exclude: Any, *, ignores_text: bool = True) -> Vi
             raise InputError(
                 f"{clip}: it does not show the same view as {clips[0]}; fit one model for each camera"
             )
+
+    map_on_threads(check, clips[1:])
     return view
 
 

@@ -153,8 +153,11 @@ def reference_view(frames: Sequence[np.ndarray]) -> np.ndarray:
 
 def view_similarity(reference: np.ndarray, image: np.ndarray) -> float:
     """How well a grey `image` of any shape shows the `reference` view: near 0 if not at all, 1 at most."""
-    half = cv2.pyrDown(resize(image, _shape(reference)))
-    return ReferenceView(np.ascontiguousarray(reference)).search(half).similarity
+    return _similarity(ReferenceView(np.ascontiguousarray(reference)), image)
+
+
+def _similarity(view: ReferenceView, image: np.ndarray) -> float:
+    return view.search(cv2.pyrDown(resize(image, _shape(view.image)))).similarity
 
 
 def same_view(reference: np.ndarray, image: np.ndarray) -> bool:
@@ -162,9 +165,10 @@ def same_view(reference: np.ndarray, image: np.ndarray) -> bool:
 
     A blank `reference` has nothing to be recognised by, and is the same view only as another blank picture.
     """
-    if ReferenceView(np.ascontiguousarray(reference)).is_blank:
+    view = ReferenceView(np.ascontiguousarray(reference))
+    if view.is_blank:
         return ReferenceView(np.ascontiguousarray(resize(image, _shape(reference)))).is_blank
-    return view_similarity(reference, image) >= MIN_SIMILARITY
+    return _similarity(view, image) >= MIN_SIMILARITY
 
 
 def _shape(image: np.ndarray) -> Shape:

@@ -5,6 +5,7 @@ A *window* is the weights `down` and `across` for each row, (rows, 2 · reach + 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -83,10 +84,15 @@ def headings(dx: Array, dy: Array) -> Array:
 @kernel(nogil=True)
 def _headings(dx: Array, dy: Array, nearest: Array) -> None:
     for cell in range(len(dx)):
-        x, y = abs(dx[cell]), abs(dy[cell])
-        eighths = (y > _SLOPE * x) + (_SLOPE * y > x)
-        eighths = 4 - eighths if dx[cell] < 0 else eighths
-        nearest[cell] = (HEADINGS - eighths if dy[cell] < 0 else eighths) % HEADINGS
+        nearest[cell] = _heading(dx[cell], dy[cell])
+
+
+@subroutine(forceinline=True)
+def _heading(dx: float, dy: float) -> int:
+    x, y = abs(dx), abs(dy)
+    eighths = (y > _SLOPE * x) + (_SLOPE * y > x)
+    eighths = 4 - eighths if dx < 0 else eighths
+    return (HEADINGS - eighths if dy < 0 else eighths) % HEADINGS
 
 
 def speed_terms(row: Array, dx: Array, dy: Array, rows: int) -> Array:
@@ -102,10 +108,15 @@ def speed_terms(row: Array, dx: Array, dy: Array, rows: int) -> Array:
 @kernel(nogil=True, error_model="numpy")
 def _speed_terms(row: Array, dx: Array, dy: Array, rows: int, terms: Array) -> None:
     for cell in range(len(row)):
-        x, y = dx[cell], dy[cell]
-        squared = x * x + y * y + np.float32(1e-9)
-        terms[0, cell], terms[1, cell] = 1, row[cell] / rows - 0.5
-        terms[2, cell], terms[3, cell] = (x * x - y * y) / squared, 2 * x * y / squared
+        terms[0, cell], terms[1, cell], terms[2, cell], terms[3, cell] = _terms(
+            row[cell], dx[cell], dy[cell], rows
+        )
+
+
+@subroutine(forceinline=True, error_model="numpy")
+def _terms(row: int, x: Any, y: Any, rows: int) -> tuple[Any, Any, Any, Any]:
+    squared = x * x + y * y + np.float32(1e-9)
+    return np.float32(1), np.float32(row / rows - 0.5), (x * x - y * y) / squared, (x + x) * y / squared
 
 
 def usual_speeds(law: Array, terms: Array) -> Array:
@@ -134,18 +145,29 @@ def _weighted_sum(
     store(sums, at + 2 * LANES, c)
 
 
-def pooled_length(field: Array, columns: int, window: Window) -> Array:
-    """The length of the local mean of a `blank_field` that has been filled in; it is zero outside."""
-    (_, rows, width), (down, across) = field.shape, window
-    line, means = np.zeros(width + down.shape[1], np.float32), np.empty(2 * width, np.float32)
-    lengths = np.empty((rows, columns), np.float32)
-    _pooled_length(field.reshape(-1), width, down, across, line, means, lengths)
+def pooled_lengths(field: Array, windows: tuple[Window, ...], gains: Array) -> Array:
+    """For each window, the length of the local mean of a filled `blank_field`, which is zero outside.
+
+    The lengths are multiplied by the `gains`, and have their shape: (windows, rows, columns).
+    """
+    width, lengths = field.shape[2], np.empty(gains.shape, np.float32)
+    values, means = field.reshape(-1), np.empty(2 * width, np.float32)
+    for index, (down, across) in enumerate(windows):
+        line = np.zeros(width + down.shape[1], np.float32)
+        _pooled_length(values, width, down, across, gains[index], line, means, lengths[index])
     return lengths
 
 
 @kernel(nogil=True, fastmath=True)
 def _pooled_length(
-    values: Array, width: int, down: Array, across: Array, line: Array, means: Array, lengths: Array
+    values: Array,
+    width: int,
+    down: Array,
+    across: Array,
+    gain: Array,
+    line: Array,
+    means: Array,
+    lengths: Array,
 ) -> None:
     (rows, columns), side = lengths.shape, down.shape[1]
     reach = side // 2
@@ -162,7 +184,7 @@ def _pooled_length(
                 )
         for column in range(columns):
             x, y = means[np.uint64(column)], means[np.uint64(width + column)]
-            lengths[row, column] = np.sqrt(x * x + y * y)
+            lengths[row, column] = np.sqrt(x * x + y * y) * gain[row, column]
 
 
 def pooled_heats(
@@ -179,14 +201,9 @@ def pooled_heats(
     `rarity` is a factor for each heading in each cell, (HEADINGS, rows, columns).
     """
     _, rows, columns = rarity.shape
-    row, column, dx, dy, confidence = moving_cells(grid, halves, rows, columns, fps)
-    heading, usual = headings(dx, dy), usual_speeds(law, speed_terms(row, dx, dy, rows))
     field = blank_field(rows, columns)
-    _fill_field(row, column, dx, dy, confidence, heading, usual, rarity, field)
-    heats = np.empty(gains.shape, np.float32)
-    for window, gain, heat in zip(windows, gains, heats, strict=True):
-        np.multiply(pooled_length(field, columns, window), gain, out=heat)
-    return heats
+    _fill_field(*moving_cells(grid, halves, rows, columns, fps), law, rarity, field)
+    return pooled_lengths(field, windows, gains)
 
 
 @kernel(nogil=True, error_model="numpy")
@@ -196,12 +213,13 @@ def _fill_field(
     dx: Array,
     dy: Array,
     confidence: Array,
-    heading: Array,
-    usual: Array,
+    law: Array,
     rarity: Array,
     field: Array,
 ) -> None:
     for cell in range(len(row)):
-        scale = confidence[cell] * rarity[heading[cell], row[cell], column[cell]] / usual[cell]
-        field[0, row[cell], column[cell]] = dx[cell] * scale
-        field[1, row[cell], column[cell]] = dy[cell] * scale
+        down, across, x, y = row[cell], column[cell], dx[cell], dy[cell]
+        level, height, cosine, sine = _terms(down, x, y, field.shape[1])
+        usual = math.exp(law[0] * level + law[1] * height + law[2] * cosine + law[3] * sine)
+        scale = confidence[cell] * rarity[_heading(x, y), down, across] / usual
+        field[0, down, across], field[1, down, across] = x * scale, y * scale
