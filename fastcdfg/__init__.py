@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from fastcdfg.tracks.objects.analyzer import TrackAnalyzer as TrackAnalyzer
     from fastcdfg.tracks.objects.extraction import extract_tracks as extract_tracks
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 # Resolved on first use, so that `fastcdfg --help` loads no numerical library.
 _MODULE_OF = {
