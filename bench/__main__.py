@@ -15,7 +15,6 @@ from bench import (
     deploy,
     detector,
     detector_constants,
-    features,
     first_runs,
     growth,
     incidents,
@@ -47,7 +46,6 @@ PARTS = (
     "growth",
     "backbone",
     "backbone-memory",
-    "features",
     "cold",
     "cached",
     "paper",
@@ -111,7 +109,6 @@ def _run(options: argparse.Namespace, scratch: Path) -> None:
         "growth": lambda: growth.run(quick),
         "backbone": lambda: backbone.run(domains[0], scratch, quick),
         "backbone-memory": lambda: backbone.memory(scratch, quick),
-        "features": lambda: features.run(scratch, quick),
         "cold": lambda: sweeps.cold(domains, descriptor, scratch),
         "cached": lambda: sweeps.cached(domains, descriptor, scratch, quick),
         "paper": lambda: (
