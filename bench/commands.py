@@ -55,7 +55,7 @@ CALLS: dict[str, Callable[[], object]] = {
     ),
     "evaluate s.csv plaza/labels.csv": lambda: fastcdfg.evaluate("s.csv", "plaza/labels.csv"),
     "watch m plaza/test": lambda: list(fastcdfg.watch(Detector.load("m"), "plaza/test")),
-    "watch --config site.toml": lambda: fastcdfg.watch_site("site.toml"),
+    "watch --config site.toml": lambda: fastcdfg.watch_site("site.toml", on_message=lambda _: None),
     _SWEEP: _sweep,
     f"{_SWEEP} --scorer knn --scorer gaussian --transfer coral": partial(
         _sweep, scorer=["knn", "gaussian"], transfer="coral"
