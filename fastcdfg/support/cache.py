@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from fastcdfg.support.files import atomic_path, is_scratch, write_text
 
 log = logging.getLogger("fastcdfg")
 
-LARGE_FILE, SETTLED_SECONDS = 1 << 25, 5.0
+LARGE_FILE, MANY_FILES, SETTLED_SECONDS = 1 << 25, 32, 5.0
 _ABANDONED = "unfinished write"
 
 
@@ -32,24 +32,36 @@ def content_key(*parts: object) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """A file's SHA-256. That of a large one is remembered for as long as the file is untouched."""
-    status = path.stat()
-    if status.st_size < LARGE_FILE:
-        return hashlib.sha256(path.read_bytes()).hexdigest()
+    return file_digests([path])[0]
+
+
+def file_digests(paths: Sequence[Path]) -> list[str]:
+    """Each file's SHA-256. Those of large or many files are remembered for as long as all are untouched."""
+    statuses = [path.stat() for path in paths]
+    if len(paths) < MANY_FILES and sum(status.st_size for status in statuses) < LARGE_FILE:
+        return list(map(_sha256, paths))
     # No program can set the change time back. But it is coarse, so a file that is still fresh is not trusted.
-    marks = str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    note = cache_folder() / "digests" / content_key(*marks)
-    is_settled = time.time() - status.st_ctime > SETTLED_SECONDS
+    marks = [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]
+    note = (
+        cache_folder()
+        / "digests"
+        / content_key(str(paths[0].resolve()), [path.name for path in paths], marks)
+    )
+    is_settled = time.time() - max(status.st_ctime for status in statuses) > SETTLED_SECONDS
     with suppress(OSError, ValueError):
-        if re.fullmatch("[0-9a-f]{64}", known := note.read_text()):
+        if len(known := re.findall("^[0-9a-f]{64}$", note.read_text(), re.MULTILINE)) == len(paths):
             mark_used(note)
             return known
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digests = list(map(_sha256, paths))
     if is_settled and os.name == "posix":
         with suppress(OSError):
-            write_text(note, digest)
-    return digest
+            write_text(note, "\n".join(digests))
+    return digests
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def cached_network(key: str, build: Callable[[Path], None]) -> Path:

@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from fastcdfg.errors import InputError
-from fastcdfg.support.cache import file_digest
+from fastcdfg.support.cache import file_digests
 from fastcdfg.support.profiling import stage, staged
 from fastcdfg.video.frame import ArrayPixels, Frame, Pixels, Shape
 from fastcdfg.video.timing import TIMING_REVISION
@@ -103,7 +103,7 @@ class Clip(ABC):
 
     @cached_property
     def file_digests(self) -> list[str]:
-        return [file_digest(file) for file in self.files]
+        return file_digests(self.files)
 
     @cached_property
     def part_digests(self) -> list[str]:

@@ -52,8 +52,10 @@ class ImageClip(Clip):
 
     def __init__(self, folder: Path, files: list[Path], fps: float | None, name: str) -> None:
         super().__init__(name, folder, fps)
-        _refuse_strays(folder, files)
-        self.files, self.gaps = files, _gaps(files)
+        stems = [file.stem for file in files]
+        numbers = [int(found[0]) if (found := _LAST_NUMBER.search(stem)) else None for stem in stems]
+        _refuse_strays(folder, files, stems, numbers)
+        self.files, self.gaps = files, _gaps([number or 0 for number in numbers])
 
     @property
     def length(self) -> int:
@@ -86,25 +88,24 @@ class ImageClip(Clip):
             )
 
 
-def _refuse_strays(folder: Path, files: list[Path]) -> None:
+def _refuse_strays(folder: Path, files: list[Path], stems: list[str], numbers: list[int | None]) -> None:
     """An image that is not a frame would shift the labels of those after it, or look like an event."""
-    stems = {file.stem for file in files}
-    if len(stems) < len(files):
-        twin = next(a for a, b in pairwise(files) if a.stem == b.stem)
-        raise InputError(f"{folder}: frame {twin.stem} is there in two formats; keep one")
-    for file in files:
-        if (copy := _COPY.fullmatch(file.stem)) and copy[1] in stems:
+    distinct = set(stems)
+    if len(distinct) < len(files):
+        twin = next(a for a, b in pairwise(stems) if a == b)
+        raise InputError(f"{folder}: frame {twin} is there in two formats; keep one")
+    for file, stem in zip(files, stems, strict=True):
+        if (copy := _COPY.fullmatch(stem)) and copy[1] in distinct:
             raise InputError(f"{file}: this looks like a second copy of frame {copy[1]}; move it elsewhere")
-    unnumbered = [file for file in files if not _LAST_NUMBER.search(file.stem)]
+    unnumbered = [file for file, number in zip(files, numbers, strict=True) if number is None]
     if 0 < len(unnumbered) < len(files) / 2:
         raise InputError(
             f"{unnumbered[0]}: unlike the frames, it has no number; number it, or move it elsewhere"
         )
 
 
-def _gaps(files: list[Path]) -> list[int]:
+def _gaps(numbers: list[int]) -> list[int]:
     """The indices of the files that follow a missing number, among frames that otherwise count by one."""
-    numbers = [int(found[0]) if (found := _LAST_NUMBER.search(file.stem)) else 0 for file in files]
     steps = [after - before for before, after in pairwise(numbers)]
     if steps.count(1) < 0.9 * len(steps):
         return []

@@ -244,3 +244,18 @@ def test_workers_describe_motion_as_one_process_does(sharing_every_job, scenes, 
 
     np.testing.assert_array_equal(described(2), described(1))
     assert sharing_every_job
+
+
+def test_the_digests_of_many_files_are_remembered_until_one_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "SETTLED_SECONDS", -1)
+    files = [tmp_path / f"{number}.png" for number in range(cache.MANY_FILES)]
+    for file in files:
+        file.write_text(file.name)
+    expected = [hashlib.sha256(file.name.encode()).hexdigest() for file in files]
+    assert cache.file_digests(files) == expected
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "_sha256", None)
+        assert cache.file_digests(files) == expected
+    files[7].write_text("another picture")
+    expected[7] = hashlib.sha256(b"another picture").hexdigest()
+    assert cache.file_digests(files) == expected
