@@ -82,9 +82,11 @@ def share_jobs(
             with changed:
                 changed.wait_for(lambda: finished or waiting or not away)
                 index = waiting.popleft() if waiting and not finished else None
+                # The workers are about to fall idle, so the last job gets all the threads.
+                own = share if waiting else runtime
             if index is not None:
-                with share.limited():
-                    finished.append((index, work(jobs[index], share, advance)))
+                with own.limited():
+                    finished.append((index, work(jobs[index], own, advance)))
             if not finished:
                 return
             yield finished.popleft()
@@ -153,6 +155,7 @@ def _fed_worker(feed: Callable[[_Worker], None]) -> Iterator[threading.Thread | 
     def feed_until_lost() -> None:
         with suppress(Exception):
             feed(worker)
+        worker.process.terminate()  # This frees its memory while the other jobs finish.
 
     try:
         worker = _Worker()
