@@ -12,6 +12,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bench.record import Section, require_agreement
+from fastcdfg import prepare
 from fastcdfg.datasets.courtyard import courtyard_frames, crowd
 from fastcdfg.support.runtime import Runtime
 from fastcdfg.tracks.objects.following import ObjectTracker
@@ -169,7 +170,7 @@ def _real_scenes(folder: Path) -> Iterator[Row]:
 
 def run(data: Path | None, quick: bool) -> list[Section]:
     with Runtime(threads=1).limited():
-        _courtyard(20, 5)  # loads the kernels
+        prepare()  # loads the kernels
         rows = _courtyard(20 if quick else 60, 10)
         require_agreement("tracked and drawn boxes", 100 - float(rows[0]["recall"] or 0), 15)
         if data and not quick:

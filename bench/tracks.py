@@ -214,10 +214,12 @@ def _classify_race(scene: _TrackScene, tree: NaryTreeClassifier) -> Section:
     peer = tracks_peers.tree_walker(literal)
     their_time, theirs = best_time(lambda: peer(points), 5)
     paper_time, by_paper = best_time(lambda: literal.classify(read_tracks(points)), 5)
-    default_time, by_default = best_time(lambda: tree.classify(points), 5)
+    default_time = best_time(lambda: tree.classify(points), 5)[0]
     # Rounding in float32 may send a slice that lies between two clusters the other way.
     walked = by_paper.select("id", "verdict").rows()
     assert np.mean([theirs[name][0] == verdict for name, verdict in walked]) > 0.99, "the verdicts differ"
+    # The default rules drop a tracker's slips, which the peer keeps, so paths are compared with them kept.
+    by_default = replace(tree.model_, reach=UNLIMITED).classify(read_tracks(points))
     normal = by_default.filter(pl.col("verdict") == "normal", pl.col("node") > 0).select("id", "node").rows()
     assert np.mean([theirs[name][1] == node for name, node in normal]) > 0.999, "the paths differ"
     times = {

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from fastcdfg.support.files import StrPath
 from fastcdfg.support.runtime import Runtime
 from fastcdfg.tracks.classifier import NaryTreeClassifier
 from fastcdfg.tracks.generator import generate_tracks
+from fastcdfg.tracks.objects.extraction import extract_tracks
 from fastcdfg.video import ArrayClip
 
 
@@ -43,10 +46,18 @@ def prepare(
             NeighbourScorer(wide := np.tile(rows, 64)).anomaly_scores(wide)
         Localization().add_clip([np.eye(2, dtype=np.float16)], [np.eye(2, dtype=bool)])
         load_tracking_kernels()
+        _follow_listed_boxes(frames)
         tracks, zone = generate_tracks()
         tree = NaryTreeClassifier().fit(tracks, zones=zone)
         tree.explain(tracks)
         tree.stream().push(tracks.head(100))
+
+
+def _follow_listed_boxes(frames: np.ndarray) -> None:
+    with TemporaryDirectory() as folder:
+        rows = "".join(f"{number},-1,{10 + number},10,20,40,1\n" for number in range(1, len(frames) + 1))
+        (detections := Path(folder, "det.txt")).write_text(rows)
+        extract_tracks(frames, objects=detections, fps=10)
 
 
 @contextmanager
