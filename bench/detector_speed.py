@@ -68,8 +68,9 @@ def _fitting(frames: list[np.ndarray], scratch: Path, quick: bool) -> Section:
     clip = write_video(scratch / "long.mp4", islice(cycle(frames), length), SMALL, 400_000)
     rows: list[dict[str, str | float | int | None]] = []
     for copies in (2,) if quick else (1, 3, 15):
-        fit = partial(command_megabytes, "fit", *[clip] * copies, "--out", scratch / "long.model")
-        seconds, megabytes = best_time(fit, 1)
+        line = "fit", *[clip] * copies, "--out", scratch / "long.model"
+        # Sampling the memory takes time from the fit, so that is a run of its own.
+        seconds, megabytes = time_command(*line), command_megabytes(*line)
         rows.append({"frames": length * copies, "seconds": seconds, "peak MB": megabytes})
     method = "The fit command on copies of one 360 × 240 H.264 clip."
     return Section("Detector: fitting", method, rows)
