@@ -111,12 +111,8 @@ class Clip(ABC):
         return self.file_digests
 
     @abstractmethod
-    def _decode(self) -> Iterator[Frame | np.ndarray | Damage]:
-        """An item for each frame. An array is timed by the clip's rate."""
-
-    def _decode_some(self, wanted: np.ndarray) -> Iterator[Frame | np.ndarray | Damage | None]:
-        """The same, where None may stand for a frame that is not `wanted`."""
-        return self._decode()
+    def _decode(self, wanted: np.ndarray) -> Iterator[Frame | np.ndarray | Damage | None]:
+        """An item for each frame, which may be None unless it is `wanted`. Arrays take the clip's rate."""
 
     @cached_property
     def digest(self) -> str:
@@ -151,8 +147,8 @@ class Clip(ABC):
         `wanted`, a boolean for each frame, picks some frames, and spares decoding the others where it can.
         """
         if wanted is None or wanted.all():
-            return self._numbered(self._decode())
-        frames = self._numbered(self._decode_some(wanted))
+            return self._numbered(self._decode(np.ones(self.length, bool)))
+        frames = self._numbered(self._decode(wanted))
         return (frame for frame in frames if frame.number <= len(wanted) and wanted[frame.number - 1])
 
     def _numbered(self, items: Iterator[Frame | np.ndarray | Damage | None]) -> Iterator[Frame]:
@@ -222,7 +218,7 @@ class ArrayClip(Clip):
             hashlib.sha256(str(frame.shape).encode() + frame.tobytes()).hexdigest() for frame in self._frames
         ]
 
-    def _decode(self) -> Iterator[np.ndarray]:
+    def _decode(self, wanted: np.ndarray) -> Iterator[np.ndarray]:
         return iter(self._frames)
 
 
@@ -250,7 +246,7 @@ class ClipPart(Clip):
         self._whole = self._whole.at_rate(fps)
         super()._force_rate(fps)
 
-    def _decode(self) -> Iterator[Frame]:
+    def _decode(self, wanted: np.ndarray) -> Iterator[Frame]:
         start = None
         for frame in islice(self._whole.frames(), *self._span):
             if frame.seconds is not None:

@@ -80,10 +80,7 @@ class VideoClip(Clip):
         known = min(index, len(self._times) - 1)
         return float(self._times[known]) + (index - known) / self.fps
 
-    def _decode(self) -> Iterator[Frame | Damage]:
-        return (item for item in self._decode_some(np.ones(self.length, bool)) if item is not None)
-
-    def _decode_some(self, wanted: np.ndarray) -> Iterator[Frame | Damage | None]:
+    def _decode(self, wanted: np.ndarray) -> Iterator[Frame | Damage | None]:
         number, place = 0, -1
         with self._open() as stream:
             for (is_lost, is_damaged), run in groupby(self._decoded(stream, wanted), _condition):

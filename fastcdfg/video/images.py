@@ -61,10 +61,7 @@ class ImageClip(Clip):
     def length(self) -> int:
         return len(self.files)
 
-    def _decode(self) -> Iterator[np.ndarray | Damage]:
-        return (item for item in self._decode_some(np.ones(self.length, bool)) if item is not None)
-
-    def _decode_some(self, wanted: np.ndarray) -> Iterator[np.ndarray | Damage | None]:
+    def _decode(self, wanted: np.ndarray) -> Iterator[np.ndarray | Damage | None]:
         self.warnings += (
             f"a frame is missing before {self.files[index].name}; frames count by their place"
             for index in self.gaps
